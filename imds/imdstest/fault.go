@@ -1,0 +1,204 @@
+package imdstest
+
+import (
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+)
+
+// A Fault applies an Effect to some requests. With only Effect set, it applies
+// to all of them until it is removed.
+type Fault struct {
+	Effect Effect
+
+	Method string // empty matches every method
+	Path   string // a substring of the URL's path; empty matches every path
+
+	Skip  int // let this many matching requests pass first
+	Every int // then affect only each Nth one
+	Count int // and stop after affecting this many; 0 is no limit
+
+	After time.Duration // begin this long after Inject
+	For   time.Duration // and last this long; 0 is until removed
+}
+
+// An Effect is what a [Fault] does to a request. The zero Effect serves it as
+// usual, and so exempts it from the faults injected later.
+type Effect struct {
+	kind   effectKind
+	status int
+	wait   time.Duration
+	text   string
+}
+
+type effectKind int
+
+const (
+	healthy effectKind = iota
+	hang
+	delay
+	fail
+	respond
+	reset
+	refuse
+	blackhole
+	cutOff
+	portal
+	endless
+	redirect
+	revoke
+	hopLimit
+)
+
+// Hang accepts the request and never answers.
+func Hang() Effect { return Effect{kind: hang} }
+
+// Delay waits for d and then serves the request. An AWS session token's life
+// still counts from the request's arrival.
+func Delay(d time.Duration) Effect { return Effect{kind: delay, wait: d} }
+
+// Status answers with the code and the cloud's own error body. A code outside
+// 200 to 599 gives a 500 that says so.
+func Status(code int) Effect { return checkStatus(Effect{kind: fail, status: code}) }
+
+// Throttle answers 429, with a Retry-After header if retryAfter is positive.
+// The header is rounded up to whole seconds.
+func Throttle(retryAfter time.Duration) Effect {
+	return Effect{kind: fail, status: http.StatusTooManyRequests, wait: retryAfter}
+}
+
+// Respond answers with the code, the body and the cloud's usual headers. A code
+// outside 200 to 599 gives a 500 that says so.
+func Respond(code int, body string) Effect {
+	return checkStatus(Effect{kind: respond, status: code, text: body})
+}
+
+func checkStatus(e Effect) Effect {
+	if e.status < 200 || e.status > 599 {
+		text := fmt.Sprintf("imdstest: the fault's status %d is not from 200 to 599", e.status)
+		return Effect{kind: respond, status: http.StatusInternalServerError, text: text}
+	}
+	return e
+}
+
+// Reset reads the request and resets the connection. To reset requests that are
+// already being held, use [Server.DropConnections].
+func Reset() Effect { return Effect{kind: reset} }
+
+// Refuse refuses the connection. A real socket cannot know the request before
+// it accepts, so there it resets the connection instead, unless the fault is
+// the first in force and is limited only by After and For.
+func Refuse() Effect { return Effect{kind: refuse} }
+
+// Blackhole never completes the connection. On a real socket it acts as [Hang].
+func Blackhole() Effect { return Effect{kind: blackhole} }
+
+// CutOff serves the request but ends the body halfway.
+func CutOff() Effect { return Effect{kind: cutOff} }
+
+// Empty answers 200 with no body.
+func Empty() Effect { return Respond(http.StatusOK, "") }
+
+// HTML answers 200 with a web page and none of the cloud's headers, as a
+// captive portal does.
+func HTML() Effect { return Effect{kind: portal} }
+
+// Endless answers 200 with a body that never ends.
+func Endless() Effect { return Effect{kind: endless} }
+
+// Redirect answers 307 with url as the location.
+func Redirect(url string) Effect { return Effect{kind: redirect, text: url} }
+
+// RevokeToken revokes all AWS session tokens and then serves the request.
+func RevokeToken() Effect { return Effect{kind: revoke} }
+
+// HopLimit never answers the PUT for an AWS session token, as happens in a
+// container when the hop limit is too low. It matches no other request.
+func HopLimit() Effect { return Effect{kind: hopLimit} }
+
+// An injection is a Fault in progress.
+type injection struct {
+	Fault
+	start    time.Time
+	seen     int // matching requests that no earlier fault took
+	affected int
+}
+
+// Inject adds a fault and returns a function that removes it.
+//
+// A request meets the faults in the order of their injection. The first that
+// affects it wins, and the later ones do not count it, so faults with a Count
+// play one after another. The cloud's own rate limit comes before every effect
+// but [Refuse] and [Blackhole], and no fault counts a request that it refuses.
+func (s *Server) Inject(f Fault) (remove func()) {
+	in := &injection{Fault: f, start: time.Now().Add(f.After)}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.faults = append(s.faults, in)
+	s.syncSocket()
+	return func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.faults = slices.DeleteFunc(s.faults, func(other *injection) bool { return other == in })
+		s.syncSocket()
+	}
+}
+
+// Heal removes all faults. Requests that are already hung stay hung.
+func (s *Server) Heal() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.faults = nil
+	s.syncSocket()
+}
+
+func (in *injection) spent(now time.Time) bool {
+	return in.Count > 0 && in.affected >= in.Count || in.For != 0 && !now.Before(in.start.Add(in.For))
+}
+
+func (in *injection) inForce(now time.Time) bool {
+	return !now.Before(in.start) && !in.spent(now)
+}
+
+func (in *injection) matches(r *Request) bool {
+	if in.Effect.kind == hopLimit && (r.Method != http.MethodPut || !strings.HasSuffix(r.Path, "/api/token")) {
+		return false
+	}
+	return in.inForce(r.Time) &&
+		(in.Method == "" || strings.EqualFold(in.Method, r.Method)) &&
+		strings.Contains(r.Path, in.Path)
+}
+
+// takesNext reports whether the fault will affect its next match.
+func (in *injection) takesNext() bool {
+	n := in.seen + 1 - in.Skip
+	return n > 0 && n%max(in.Every, 1) == 0
+}
+
+// effectOn returns what the faults would do to r, without counting it.
+func (s *Server) effectOn(r *Request) Effect {
+	for _, in := range s.faults {
+		if in.matches(r) && in.takesNext() {
+			return in.Effect
+		}
+	}
+	return Effect{}
+}
+
+// countFaults moves the faults on by r, and drops those that are over.
+func (s *Server) countFaults(r *Request) {
+	for _, in := range s.faults {
+		if !in.matches(r) {
+			continue
+		}
+		taken := in.takesNext()
+		in.seen++
+		if taken {
+			in.affected++
+			break
+		}
+	}
+	s.faults = slices.DeleteFunc(s.faults, func(in *injection) bool { return in.spent(r.Time) })
+}
