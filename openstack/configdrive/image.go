@@ -1,0 +1,92 @@
+package configdrive
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"math"
+)
+
+var le = binary.LittleEndian
+
+// An image is the bytes of a volume. Its size may be unknown, as a device's
+// is; reading past the end fails either way.
+type image struct {
+	*io.SectionReader
+}
+
+func newImage(r io.ReaderAt, size int64) image {
+	return image{io.NewSectionReader(r, 0, size)}
+}
+
+func imageOf(f fs.File, info fs.FileInfo) (image, error) {
+	r, ok := f.(io.ReaderAt)
+	if !ok {
+		return image{}, errors.New("the file does not implement io.ReaderAt")
+	}
+	if info.Size() > 0 || info.Mode().IsRegular() {
+		return newImage(r, info.Size()), nil
+	}
+	return newImage(r, math.MaxInt64), nil
+}
+
+// fill reads all of p, or fails.
+func (img image) fill(p []byte, off int64) error {
+	n, err := img.ReadAt(p, off)
+	switch {
+	case n == len(p):
+		return nil
+	case err == nil || errors.Is(err, io.EOF):
+		return malformed("image is cut off: it ends before byte %d", off+int64(len(p)))
+	default:
+		return fmt.Errorf("reading at byte %d: %w", off, withoutPath(err))
+	}
+}
+
+// peek reads up to n bytes: fewer, if the image ends first.
+func (img image) peek(off int64, n int) ([]byte, error) {
+	p := make([]byte, n)
+	n, err := img.ReadAt(p, off)
+	if err != nil && !errors.Is(err, io.EOF) {
+		return nil, err
+	}
+	return p[:n], nil
+}
+
+// An extent is a run of bytes in an image.
+type extent struct{ off, size int64 }
+
+// gather joins extents, whose total size the caller has limited.
+func (img image) gather(extents ...extent) ([]byte, error) {
+	var size, end int64
+	for _, e := range extents {
+		size += e.size
+		end = max(end, e.off+e.size)
+	}
+	// A size from a damaged entry must not be allocated on trust.
+	if size > 64<<10 {
+		if err := img.fill(make([]byte, 1), end-1); err != nil {
+			return nil, err
+		}
+	}
+	data := make([]byte, size)
+	rest := data
+	for _, e := range extents {
+		if err := img.fill(rest[:e.size], e.off); err != nil {
+			return nil, err
+		}
+		rest = rest[e.size:]
+	}
+	return data, nil
+}
+
+func isBlank(p []byte) bool {
+	for _, b := range p {
+		if b != 0 {
+			return false
+		}
+	}
+	return true
+}

@@ -1,0 +1,132 @@
+package configdrive
+
+import (
+	"errors"
+	"io/fs"
+	"slices"
+	"strings"
+)
+
+const sysBlock = "sys/class/block"
+
+// A place is somewhere on a host that may hold the drive.
+type place struct {
+	name  string // an io/fs path
+	probe func(host fs.FS, p place) (finding, error)
+}
+
+func (p place) path() string { return "/" + p.name }
+
+// A finding is what a probe learned. The zero value rules the place out.
+type finding struct {
+	drive  *Drive
+	more   []place
+	noNode bool // the kernel lists a device that /dev lacks
+}
+
+func usualPlaces() []place {
+	return []place{
+		{"mnt/config", probeMount},
+		{"config-drive", probeMount},
+		{"media/configdrive", probeMount},
+		{"var/config", probeMount},
+		{"var/lib/cloud/seed/config_drive", probeMount},
+		{"dev/disk/by-label/config-2", probeLink},
+		{"dev/disk/by-label/CONFIG-2", probeLink},
+		{sysBlock, listBlockDevices},
+	}
+}
+
+func probeMount(host fs.FS, p place) (finding, error) {
+	fsys, err := fs.Sub(host, p.name)
+	if err != nil {
+		return finding{}, err
+	}
+	m := newMount(fsys)
+	if ok, err := holdsMetadata(m); !ok {
+		return finding{}, err
+	}
+	return finding{drive: newDrive(p.path(), deviceOn(host, p.name), m, nil)}, nil
+}
+
+func probeLink(host fs.FS, p place) (finding, error) {
+	f, err := host.Open(p.name)
+	if err != nil {
+		return finding{}, err
+	}
+	return probeVolume(host, p, f, true)
+}
+
+func listBlockDevices(host fs.FS, _ place) (finding, error) {
+	entries, err := fs.ReadDir(host, sysBlock)
+	var cdroms, disks []place
+	for _, e := range entries {
+		// The kernel writes the slash of a name like cciss/c0d0 as "!".
+		p := place{"dev/" + strings.ReplaceAll(e.Name(), "!", "/"), probeBlockDevice}
+		hasPrefix := func(prefix string) bool { return strings.HasPrefix(e.Name(), prefix) }
+		switch {
+		case hasPrefix("sr"):
+			cdroms = append(cdroms, p)
+		case !slices.ContainsFunc([]string{"loop", "ram", "zram", "fd"}, hasPrefix):
+			disks = append(disks, p)
+		}
+	}
+	return finding{more: append(cdroms, disks...)}, err
+}
+
+func probeBlockDevice(host fs.FS, p place) (finding, error) {
+	sysName := strings.ReplaceAll(strings.TrimPrefix(p.name, "dev/"), "/", "!")
+	// A device whose size cannot be read is still worth trying.
+	if size, _ := fs.ReadFile(host, sysBlock+"/"+sysName+"/size"); strings.TrimSpace(string(size)) == "0" {
+		return finding{}, nil
+	}
+	f, err := host.Open(p.name)
+	if errors.Is(err, fs.ErrNotExist) {
+		return finding{noNode: true}, nil
+	}
+	if err != nil {
+		return finding{}, err
+	}
+	return probeVolume(host, p, f, false)
+}
+
+// probeVolume takes ownership of f. If linked, udev has already read the label.
+func probeVolume(host fs.FS, p place, f fs.File, linked bool) (found finding, err error) {
+	defer func() {
+		if found.drive == nil {
+			f.Close()
+		}
+	}()
+	info, err := f.Stat()
+	if err != nil {
+		return finding{}, err
+	}
+	img, err := imageOf(f, info)
+	if err != nil {
+		return finding{}, err
+	}
+	v, labeled, err := openVolume(img)
+	if !labeled && !linked && (err == nil || errors.Is(err, ErrMalformed)) {
+		return finding{}, nil // some other disk
+	}
+	if err != nil {
+		return finding{}, err
+	}
+	if ok, err := holdsMetadata(v); !ok {
+		return finding{}, err
+	}
+	return finding{drive: newDrive(p.path(), deviceOn(host, p.name), v, f)}, nil
+}
+
+// holdsMetadata reports whether t is a config drive. It reads the file that
+// every user of a drive needs, so that a damaged copy does not end the search.
+func holdsMetadata(t tree) (bool, error) {
+	if info, err := t.stat(topDir); err != nil || !info.IsDir() {
+		return false, err
+	}
+	_, err := t.readFile(topDir + "/latest/meta_data.json")
+	if err != nil && !errors.Is(err, fs.ErrNotExist) { // some drives have only dated versions
+		return false, err
+	}
+	return true, nil
+}

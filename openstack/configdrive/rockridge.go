@@ -1,0 +1,122 @@
+package configdrive
+
+import "bytes"
+
+// Rock Ridge (IEEE P1282) keeps its fields in the system use area of each
+// record, as {tag, length, version, data}. Those that do not fit go to a
+// continuation area elsewhere in the volume, which may lead to another.
+const (
+	fieldHeader = 4
+
+	maxContinuations   = 16      // of one record
+	continuationBudget = 1 << 14 // of one directory
+	maxNameLen         = 1024
+
+	nameContinues = 0x01
+)
+
+var errRockRidge = malformed("Rock Ridge field is damaged")
+
+type rockRidgeFields struct {
+	name      string // empty if there is none
+	irregular bool   // the record's extent is not the file's contents
+}
+
+// detectRockRidge switches f to Rock Ridge names if root announces them.
+func (f *iso) detectRockRidge(root entry) error {
+	records, err := f.records(root)
+	if len(records) == 0 {
+		return err
+	}
+	area := records[0].systemUse()
+	if len(area) < 7 || !bytes.HasPrefix(area, []byte("SP\x07\x01\xbe\xef")) {
+		return nil
+	}
+	f.skip = int(area[6])
+	// Other extensions share the marker, so look for a name as well.
+	budget := continuationBudget
+	for _, r := range records[2:] {
+		if fields, _ := f.rockRidge(r, &budget); fields.name != "" {
+			f.naming = rockRidgeNames
+			break
+		}
+	}
+	return nil
+}
+
+// rockRidge reads r's fields, taking each continuation area from budget.
+func (f *iso) rockRidge(r isoRecord, budget *int) (rockRidgeFields, error) {
+	area := r.systemUse()
+	if !bytes.HasPrefix(area, []byte("SP")) {
+		area = area[min(f.skip, len(area)):]
+	}
+	var p fieldParser
+	for continuations := 0; ; continuations++ {
+		next, err := p.parse(area)
+		if err != nil {
+			return rockRidgeFields{}, err
+		}
+		if next.size == 0 {
+			break
+		}
+		if *budget--; *budget < 0 || continuations == maxContinuations {
+			return rockRidgeFields{}, malformed("Rock Ridge continuation areas loop, or are past the limit of %d for a file or %d for a directory",
+				maxContinuations, continuationBudget)
+		}
+		if area, err = f.read(next); err != nil {
+			return rockRidgeFields{}, err
+		}
+	}
+	if p.unfinished {
+		return rockRidgeFields{}, errRockRidge
+	}
+	return rockRidgeFields{string(bytes.ToValidUTF8(p.name, []byte("\uFFFD"))), p.irregular}, nil
+}
+
+// A fieldParser collects one record's fields over its areas.
+type fieldParser struct {
+	name       []byte
+	unfinished bool // another piece of the name is due
+	irregular  bool
+}
+
+// parse reads one area and returns the next, whose size is zero at the end.
+func (p *fieldParser) parse(area []byte) (next extent, err error) {
+	for len(area) >= fieldHeader && !isBlank(area) {
+		n := int(area[2])
+		if n < fieldHeader || n > len(area) || !isUpper(area[0]) || !isUpper(area[1]) {
+			return extent{}, errRockRidge
+		}
+		tag, data := area[:2], area[fieldHeader:n]
+		area = area[n:]
+		switch string(tag) {
+		case "NM":
+			if len(data) == 0 || len(p.name)+len(data) > maxNameLen {
+				return extent{}, errRockRidge
+			}
+			p.unfinished = data[0]&nameContinues != 0
+			p.name = append(p.name, data[1:]...)
+		case "CE":
+			if len(data) < 24 {
+				return extent{}, errRockRidge
+			}
+			sector, ok1 := bothEndian(data)
+			offset, ok2 := bothEndian(data[8:])
+			size, ok3 := bothEndian(data[16:])
+			if !ok1 || !ok2 || !ok3 || size > isoSector {
+				return extent{}, errRockRidge
+			}
+			next = extent{sector*isoSector + offset, size}
+		case "SL", "PN", "CL", "SF", "ZF": // link, device, moved directory, sparse, compressed
+			p.irregular = true
+		case "ST":
+			return next, nil
+		}
+	}
+	if !isBlank(area) {
+		return extent{}, errRockRidge
+	}
+	return next, nil
+}
+
+func isUpper(c byte) bool { return 'A' <= c && c <= 'Z' }
