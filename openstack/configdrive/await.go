@@ -58,10 +58,12 @@ func (l *ledger) full(dev device) bool {
 
 // admit waits until another operation may be started on dev.
 func admit(ctx context.Context, dev device) error {
-	for ctx.Err() == nil && abandoned.full(dev) {
+	for abandoned.full(dev) {
 		select {
 		case <-time.After(abandonedPoll):
 		case <-ctx.Done():
+		}
+		if ctx.Err() != nil {
 			return noAnswer(ctx)
 		}
 	}

@@ -58,25 +58,44 @@ func openISO(img image) (v *volume, labeled bool, err error) {
 		return nil, labeled, err
 	}
 
-	// Rock Ridge comes first, as in Linux: Joliet cuts names at 64 characters.
-	f, root, err := openHierarchy(img, primary)
+	v, naming, err := openPrimary(img, primary)
+	if joliet == nil {
+		return v, labeled, err
+	}
+	second, secondErr := openJoliet(img, joliet)
+	if err != nil || naming != rockRidgeNames {
+		return second, labeled, secondErr
+	}
+	// Rock Ridge is preferred, as in Linux: Joliet cuts names at 64 characters.
+	v.twin = second
+	return v, labeled, nil
+}
+
+func openPrimary(img image, descriptor []byte) (*volume, isoNaming, error) {
+	f, root, err := openHierarchy(img, descriptor)
 	if err == nil {
 		err = f.detectRockRidge(root)
 	}
-	if joliet != nil && (err != nil || f.naming != rockRidgeNames) {
-		if f, root, err = openHierarchy(img, joliet); err == nil {
-			f.naming = jolietNames
-			_, err = f.records(root)
-		}
-	}
 	if err != nil {
-		return nil, labeled, err
+		return nil, plainNames, err
 	}
-	v = &volume{format: f, root: root}
+	v := &volume{format: f, root: root}
 	if f.naming == plainNames {
 		v.unsure = malformed("name not found, but ISO 9660 alters names unless the image has Joliet or Rock Ridge (genisoimage -J -r)")
 	}
-	return v, labeled, nil
+	return v, f.naming, nil
+}
+
+func openJoliet(img image, descriptor []byte) (*volume, error) {
+	f, root, err := openHierarchy(img, descriptor)
+	if err != nil {
+		return nil, err
+	}
+	f.naming = jolietNames
+	if records, err := f.records(root); len(records) == 0 {
+		return nil, err
+	}
+	return &volume{format: f, root: root}, nil
 }
 
 // readDescriptors returns what it has found even when it fails.

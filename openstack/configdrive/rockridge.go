@@ -82,7 +82,8 @@ type fieldParser struct {
 
 // parse reads one area and returns the next, whose size is zero at the end.
 func (p *fieldParser) parse(area []byte) (next extent, err error) {
-	for len(area) >= fieldHeader && !isBlank(area) {
+	// More padding than this is the trace of a lost sector.
+	for len(area) >= fieldHeader {
 		n := int(area[2])
 		if n < fieldHeader || n > len(area) || !isUpper(area[0]) || !isUpper(area[1]) {
 			return extent{}, errRockRidge

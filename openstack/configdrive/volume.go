@@ -36,6 +36,8 @@ type volume struct {
 	foldCase bool
 	// unsure, if not nil, is why a name that is not found may yet exist.
 	unsure error
+	// twin, if not nil, lists the same files a second time.
+	twin *volume
 
 	mu sync.Mutex
 	// links holds the way into each directory visited, by its start. A second
@@ -131,7 +133,7 @@ func (v *volume) lookup(name string) (entry, error) {
 			i = slices.IndexFunc(entries, func(e entry) bool { return strings.EqualFold(e.name, part) })
 		}
 		if i < 0 {
-			return entry{}, cmp.Or(err, v.unsure, fs.ErrNotExist)
+			return entry{}, cmp.Or(err, v.unsure, v.checkTwinLacks(name), fs.ErrNotExist)
 		}
 		if entries[i].IsDir() && !v.claim(at, entries[i]) {
 			return entry{}, malformed("directories form a cycle or share their contents")
@@ -139,6 +141,17 @@ func (v *volume) lookup(name string) (entry, error) {
 		at = entries[i]
 	}
 	return at, nil
+}
+
+// checkTwinLacks notices damage that leaves a directory consistent, such as a
+// changed letter in a name.
+func (v *volume) checkTwinLacks(name string) error {
+	if v.twin != nil {
+		if _, err := v.twin.lookup(name); err == nil {
+			return malformed("directory is damaged: Joliet lists the name and Rock Ridge does not")
+		}
+	}
+	return nil
 }
 
 // checkNotDir notices a directory that one flipped bit has made a file.

@@ -1,0 +1,246 @@
+package configdrive
+
+import (
+	"bytes"
+	"context"
+	"encoding/base64"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"testing"
+	"testing/fstest"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+)
+
+func checkContents(t *testing.T, d *Drive, want map[string]string) {
+	t.Helper()
+	got, err := hashAll(d)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Errorf("hashes (-want +got):\n%s", diff)
+	}
+}
+
+func checkDrive(t *testing.T, d *Drive, want map[string]string) {
+	t.Helper()
+	checkContents(t, d, want)
+	if err := fstest.TestFS(d, metaData); err != nil {
+		t.Error(err)
+	}
+	for _, name := range []string{"nothing", "openstack/latest/nothing", "nothing/at/all", metaData + "/nothing"} {
+		_, err := d.ReadFileContext(t.Context(), name)
+		wantError(t, err, name, fs.ErrNotExist)
+		_, err = d.ReadDirContext(t.Context(), name)
+		wantError(t, err, name, fs.ErrNotExist)
+	}
+	_, err := d.ReadFileContext(t.Context(), "openstack")
+	wantError(t, err, "is a directory")
+	_, err = d.ReadDirContext(t.Context(), metaData)
+	wantError(t, err, "not a directory")
+	_, err = d.ReadFileContext(t.Context(), "../drive")
+	wantError(t, err, "../drive", fs.ErrInvalid)
+}
+
+func TestImages(t *testing.T) {
+	for _, f := range fixtures {
+		t.Run(f.image, func(t *testing.T) {
+			t.Parallel()
+			checkDrive(t, mustOpen(t, tempFile(t, raw(f.image))), hashes(f.hashes))
+		})
+	}
+}
+
+func TestCompressedImages(t *testing.T) {
+	for image, sums := range map[string]string{"nova.iso.gz": "nova", "nova.vfat.gz": "nova", "openstacksdk.iso.gz.b64": "openstacksdk"} {
+		t.Run(image, func(t *testing.T) {
+			t.Parallel()
+			path := filepath.Join("testdata", image)
+			d := mustOpen(t, path)
+			checkContents(t, d, hashes(sums))
+			if d.Path() != path {
+				t.Errorf("Path() = %q, want %q", d.Path(), path)
+			}
+		})
+	}
+}
+
+func TestPackings(t *testing.T) {
+	text := bytes.TrimSpace(testdata("openstacksdk.iso.gz.b64"))
+	packed := must(base64.StdEncoding.DecodeString(string(text)))
+	wrap := func(end string) []byte {
+		return append(bytes.Join(slices.Collect(slices.Chunk(text, 76)), []byte(end)), end...)
+	}
+	utf16 := []byte("\xff\xfe")
+	for _, c := range wrap("\r\n") {
+		utf16 = append(utf16, c, 0)
+	}
+	unpacked, _, err := unpack(t.Context(), inMemory(packed))
+	if err != nil {
+		t.Fatal(err)
+	}
+	plain := must(unpacked.peek(0, int(unpacked.Size())))
+
+	for name, data := range map[string][]byte{
+		"trailing newline":  slices.Concat(text, []byte("\n")),
+		"wrapped":           wrap("\n"),
+		"CRLF":              wrap("\r\n"),
+		"BOM and CRLF":      slices.Concat([]byte("\xef\xbb\xbf"), wrap("\r\n")),
+		"indented":          slices.Concat([]byte("\n  "), wrap("\n  ")),
+		"no padding":        bytes.TrimRight(text, "="),
+		"UTF-16":            utf16,
+		"gzip then newline": slices.Concat(packed, []byte("\n")),
+		"gzip then zeros":   slices.Concat(packed, make([]byte, 4096)),
+		"two gzip members":  slices.Concat(gzipped(plain[:33333]), gzipped(plain[33333:])),
+	} {
+		t.Run(name, func(t *testing.T) {
+			checkContents(t, mustOpen(t, tempFile(t, data)), hashes("openstacksdk"))
+		})
+	}
+}
+
+func copyToDir(t *testing.T) string {
+	t.Helper()
+	dir := t.TempDir()
+	if err := os.CopyFS(dir, mustOpen(t, "testdata/openstacksdk.iso.gz.b64")); err != nil {
+		t.Fatal(err)
+	}
+	return dir
+}
+
+func TestDirectory(t *testing.T) {
+	checkDrive(t, mustOpen(t, copyToDir(t)), hashes("openstacksdk"))
+}
+
+func TestDirectoryFileLimit(t *testing.T) {
+	dir := copyToDir(t)
+	d := mustOpen(t, dir)
+	resize := func(size int64) {
+		if err := os.Truncate(filepath.Join(dir, userData), size); err != nil {
+			t.Fatal(err)
+		}
+	}
+	resize(maxFileSize)
+	if data, err := d.ReadFileContext(t.Context(), userData); len(data) != maxFileSize {
+		t.Errorf("at the limit: read %d bytes, error %v", len(data), err)
+	}
+	resize(maxFileSize + 1)
+	_, err := d.ReadFileContext(t.Context(), userData)
+	wantError(t, err, "16 MiB", ErrMalformed)
+	_, err = d.Open(userData)
+	wantError(t, err, "16 MiB", ErrMalformed)
+}
+
+func TestUnmountedDirectoryIsNotAMissingFile(t *testing.T) {
+	dir := copyToDir(t)
+	d := mustOpen(t, dir)
+	if err := os.RemoveAll(filepath.Join(dir, topDir)); err != nil {
+		t.Fatal(err)
+	}
+	_, err := d.ReadFileContext(t.Context(), userData)
+	wantError(t, err, "unmounted", ErrNoDrive)
+}
+
+func TestOpenMissing(t *testing.T) {
+	for _, path := range []string{"", "testdata/nothing", "testdata/README.md/nothing"} {
+		_, err := Open(t.Context(), path)
+		wantError(t, err, path, ErrNoDrive, fs.ErrNotExist)
+	}
+}
+
+func TestOpenSomethingElse(t *testing.T) {
+	packed := testdata("nova.iso.gz")
+	badSum := bytes.Clone(packed)
+	badSum[len(badSum)-6]++
+	badText := testdata("openstacksdk.iso.gz.b64")
+	badText[1000] = '*'
+	for name, c := range map[string]struct {
+		data []byte
+		text string
+	}{
+		"empty":        {nil, "neither ISO 9660 nor FAT"},
+		"JSON":         {[]byte(`{"admin_pass": "x"}`), "neither ISO 9660 nor FAT"},
+		"blank":        {make([]byte, 1<<16), "neither ISO 9660 nor FAT"},
+		"gzip of text": {gzipped([]byte("text")), "neither ISO 9660 nor FAT"},
+		"cut gzip":     {packed[:len(packed)-1], "cut off"},
+		"bad checksum": {badSum, "checksum"},
+		"bad base64":   {badText, "base64"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			path := tempFile(t, c.data)
+			_, err := Open(t.Context(), path)
+			wantError(t, err, c.text, ErrMalformed)
+			wantError(t, err, path, ErrMalformed)
+		})
+	}
+}
+
+func TestUnpackedImageLimit(t *testing.T) {
+	t.Parallel()
+	bomb := bytes.Repeat(gzipped(make([]byte, 1<<20)), maxImageSize>>20+1)
+	_, err := Open(t.Context(), tempFile(t, bomb))
+	wantError(t, err, "128 MiB", ErrMalformed)
+}
+
+func TestUnpackKeepsNoBlankPages(t *testing.T) {
+	data := make([]byte, 1<<20)
+	data[5000], data[len(data)-1] = 1, 2
+	img, _, err := unpack(t.Context(), inMemory(gzipped(data)))
+	if err != nil {
+		t.Fatal(err)
+	}
+	if !bytes.Equal(must(img.peek(0, 2<<20)), data) {
+		t.Error("unpacked image differs")
+	}
+	if r, _, _ := img.Outer(); len(r.(*sparse).pages) != 2 {
+		t.Errorf("kept %d pages, want 2", len(r.(*sparse).pages))
+	}
+}
+
+func TestContextBoundsOnlyItsCall(t *testing.T) {
+	ctx, cancel := context.WithCancel(t.Context())
+	path := tempFile(t, raw("nova.iso.gz"))
+	d := must(Open(ctx, path))
+	defer d.Close()
+	cancel()
+
+	_, err := Open(ctx, path)
+	wantError(t, err, path, context.Canceled)
+	_, err = Find(ctx, fstest.MapFS{})
+	wantError(t, err, "", context.Canceled)
+	_, _, err = unpack(ctx, inMemory(testdata("nova.iso.gz")))
+	wantError(t, err, "", context.Canceled)
+	_, err = d.ReadFileContext(ctx, metaData)
+	wantError(t, err, path, context.Canceled)
+	checkContents(t, d, hashes("nova"))
+}
+
+func TestConcurrentReads(t *testing.T) {
+	want := hashes("nova")
+	for _, image := range []string{"nova.iso.gz", "nova.vfat.gz"} {
+		d := mustOpen(t, tempFile(t, raw(image)))
+		var wg sync.WaitGroup
+		for name, sum := range want {
+			wg.Go(func() {
+				if data, err := d.ReadFileContext(t.Context(), name); err != nil || hash(data) != sum {
+					t.Errorf("%s: %s: wrong contents, error %v", image, name, err)
+				}
+			})
+		}
+		wg.Wait()
+	}
+}
+
+func TestModTime(t *testing.T) {
+	want := time.Date(2024, 2, 29, 12, 34, 56, 0, time.UTC)
+	for _, image := range []string{"awkward.iso.gz", "awkward.vfat.gz"} {
+		if got := must(fs.Stat(mustOpen(t, "testdata/"+image), userData)).ModTime(); !got.Equal(want) {
+			t.Errorf("%s: ModTime() = %v, want %v", image, got, want)
+		}
+	}
+}
