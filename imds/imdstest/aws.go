@@ -255,9 +255,8 @@ func (a *aws) putIdentityDocument(f files, m *Machine) {
 		"version":                 "2017-09-30",
 	}, "", "  ")
 	f[dir+"document"] = string(doc)
-	for _, kind := range []string{"signature", "pkcs7", "rsa2048"} {
-		sum := sha512.Sum512([]byte(kind + string(doc)))
-		text := base64.StdEncoding.EncodeToString(sum[:])
-		f.put(dir+kind, text[:76], text[76:])
-	}
+	sum := sha512.Sum512(doc)
+	f[dir+"signature"] = fold(base64.StdEncoding.EncodeToString(sum[:]))
+	f[dir+"pkcs7"] = fold(unsignedPKCS7(string(doc)))
+	f[dir+"rsa2048"] = f[dir+"pkcs7"]
 }

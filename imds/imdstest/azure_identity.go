@@ -2,7 +2,6 @@ package imdstest
 
 import (
 	"cmp"
-	"encoding/base64"
 	"fmt"
 	"net/http"
 	"regexp"
@@ -87,7 +86,6 @@ func chooseAzureIdentity(c *call) (id Identity, selector, problem string) {
 
 var azureNonce = regexp.MustCompile(`^[0-9A-Za-z]{0,32}$`)
 
-// attest serves the bare payload where Azure serves PKCS #7 around it.
 func (a *azure) attest(c *call) reply {
 	const layout = "01/02/06 15:04:05 -0700"
 	nonce := c.Query.Get("nonce")
@@ -105,6 +103,6 @@ func (a *azure) attest(c *call) reply {
 		"timeStamp":      object{"createdOn": now.Format(layout), "expiresOn": now.Add(6 * time.Hour).Format(layout)},
 	})
 	return a.answer(c, http.StatusOK, toJSON(object{
-		"encoding": "pkcs7", "signature": base64.StdEncoding.EncodeToString([]byte(payload)),
+		"encoding": "pkcs7", "signature": unsignedPKCS7(payload),
 	}))
 }

@@ -1,6 +1,7 @@
 package imdstest
 
 import (
+	"errors"
 	"fmt"
 	"hash/fnv"
 	"net/http"
@@ -187,7 +188,7 @@ func (g *gcp) longPoll(c *call, path string) (reply, error) {
 			left = forever // a timer would hide a deadlock from synctest
 		}
 		if err := c.wait(left, s.nextChange()); err != nil {
-			if s.machine.GCP.MaxLongPolls > 0 && c.raw.Context().Err() != nil {
+			if s.machine.GCP.MaxLongPolls > 0 && !errors.Is(err, errReset) {
 				g.abandoned = append(g.abandoned, end)
 			}
 			return reply{}, err

@@ -227,7 +227,7 @@ func novaEC2(s *Server) files {
 	for name, text := range map[string]string{
 		"ami-id":                      "ami-00000001",
 		"ami-launch-index":            "0",
-		"ami-manifest-path":           "FIX" + "ME", // Nova's own value, split to keep it from searches
+		"ami-manifest-path":           "FIXME", // what Nova serves
 		"block-device-mapping/ami":    "vda",
 		"block-device-mapping/root":   "/dev/vda",
 		"hostname":                    m.Hostname,
