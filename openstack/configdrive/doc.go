@@ -4,6 +4,7 @@
 // names), a FAT12, FAT16 or FAT32 volume (long names), or a directory where
 // one is mounted. Volumes are read straight from the device or image: nothing
 // is mounted, no other program runs, and read permission is all it takes.
+// Symbolic links within a volume are not followed.
 //
 // # Limits
 //

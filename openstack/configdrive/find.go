@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"slices"
+	"sort"
 	"strings"
 	"time"
 )
@@ -115,7 +115,7 @@ func dismiss(outcomes <-chan outcome, n int) {
 }
 
 func notFound(misses []outcome) error {
-	slices.SortFunc(misses, func(a, b outcome) int { return a.order - b.order })
+	sort.Slice(misses, func(i, j int) bool { return misses[i].order < misses[j].order })
 	var failures searchError
 	var noNode int
 	for _, o := range misses {

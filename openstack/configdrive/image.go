@@ -1,6 +1,7 @@
 package configdrive
 
 import (
+	"bytes"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -82,11 +83,4 @@ func (img image) gather(extents ...extent) ([]byte, error) {
 	return data, nil
 }
 
-func isBlank(p []byte) bool {
-	for _, b := range p {
-		if b != 0 {
-			return false
-		}
-	}
-	return true
-}
+func isBlank(p []byte) bool { return bytes.Count(p, []byte{0}) == len(p) }

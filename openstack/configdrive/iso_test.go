@@ -129,7 +129,9 @@ func TestPlainISO(t *testing.T) {
 	wantError(t, err, "Joliet or Rock Ridge", ErrMalformed)
 }
 
-func TestSymbolicLinkIsNotAnEmptyFile(t *testing.T) {
+func TestSymbolicLinkIsNeitherEmptyNorMissing(t *testing.T) {
 	_, err := readFrom(raw("link.iso.gz"), "openstack/latest/link")
 	wantError(t, err, "not a plain file", ErrMalformed)
+	_, err = readFrom(raw("link.iso.gz"), "openstack/latest/link/file")
+	wantError(t, err, "symbolic link", ErrMalformed)
 }

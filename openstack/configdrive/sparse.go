@@ -1,7 +1,5 @@
 package configdrive
 
-import "bytes"
-
 const pageSize = 2048
 
 var blankPage [pageSize]byte
@@ -17,7 +15,7 @@ func (s *sparse) append(p []byte) {
 	for len(p) > 0 {
 		index, within := s.size/pageSize, int(s.size%pageSize)
 		n := min(len(p), pageSize-within)
-		if !bytes.Equal(p[:n], blankPage[:n]) {
+		if !isBlank(p[:n]) {
 			if s.pages == nil {
 				s.pages = map[int64]*[pageSize]byte{}
 			}

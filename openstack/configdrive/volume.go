@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io/fs"
 	"slices"
+	"sort"
 	"strings"
 	"sync"
 )
@@ -154,8 +155,12 @@ func (v *volume) checkTwinLacks(name string) error {
 	return nil
 }
 
-// checkNotDir notices a directory that one flipped bit has made a file.
+// checkNotDir fails if file may stand for a directory: it is a link, or one
+// flipped bit has made it a file.
 func (v *volume) checkNotDir(file entry) error {
+	if !file.mode.IsRegular() {
+		return malformed("the path leads through a symbolic link or a relocated directory")
+	}
 	switch _, err := v.format.list(file); {
 	case err == nil:
 		return malformed("directory is marked as a file")
@@ -169,7 +174,8 @@ func (v *volume) checkNotDir(file entry) error {
 // list is format.list, sorted, and without names that no path could select.
 func (v *volume) list(dir entry) ([]entry, error) {
 	entries, err := v.format.list(dir)
-	slices.SortFunc(entries, func(a, b entry) int { return strings.Compare(a.name, b.name) })
+	// slices.SortFunc would put another copy of the algorithm in the binary.
+	sort.Slice(entries, func(i, j int) bool { return entries[i].name < entries[j].name })
 	var previous string
 	usable := entries[:0]
 	for i, e := range entries {
