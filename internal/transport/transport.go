@@ -1,0 +1,206 @@
+// Package transport sends one request to a metadata service and reads its
+// answer whole, within limits. It uses no proxy and follows no redirect.
+package transport
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"strings"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	maxBody      = 2 << 20
+	maxHeader    = 64 << 10
+	maxErrorBody = 16 << 10
+)
+
+// ErrTooLarge is matched by the error for an answer that is past a limit.
+var ErrTooLarge = errors.New("over the limit")
+
+var (
+	errBodyLimit   = fmt.Errorf("body is %w of 2 MiB", ErrTooLarge)
+	errHeaderLimit = fmt.Errorf("headers are %w of 64 KiB", ErrTooLarge)
+)
+
+// A Request is sent as it is, and not changed.
+type Request struct {
+	Method string
+	Path   string // not escaped
+	Query  string // escaped
+	Header http.Header
+	Body   []byte
+}
+
+// A Response is a whole answer. With an error, only Endpoint and perhaps
+// Status are set.
+type Response struct {
+	Endpoint *url.URL
+	Status   int
+	Header   http.Header
+	Body     []byte
+}
+
+// A Transport talks to one service, which may have several addresses.
+type Transport struct {
+	roundTripper http.RoundTripper
+	private      *http.Transport // nil if the round tripper is the caller's
+	candidates   func() []string
+	chosen       atomic.Pointer[url.URL] // nil until a candidate has answered
+}
+
+// New returns a Transport for the given endpoint or, if that is nil, for
+// whichever of the candidates answers. A nil rt selects a private one.
+func New(rt http.RoundTripper, endpoint *url.URL, candidates func() []string) *Transport {
+	t := &Transport{roundTripper: rt}
+	if endpoint != nil {
+		t.chosen.Store(endpoint)
+	} else {
+		t.candidates = candidates
+	}
+	if rt == nil {
+		t.private = &http.Transport{
+			// net/http goes on dialling after its request is cancelled. The timeout
+			// keeps such dials from piling up; to a call it is one more retry.
+			DialContext:            (&net.Dialer{Timeout: 7 * time.Second}).DialContext,
+			DisableCompression:     true, // bodies are byte-exact
+			MaxResponseHeaderBytes: maxHeader,
+			MaxIdleConnsPerHost:    8,
+			IdleConnTimeout:        30 * time.Second,
+		}
+		t.roundTripper = t.private
+	}
+	return t
+}
+
+// CloseIdle closes the private transport's unused connections.
+func (t *Transport) CloseIdle() {
+	if t.private != nil {
+		t.private.CloseIdleConnections()
+	}
+}
+
+// Endpoint returns the address in use, or "" while none has answered.
+func (t *Transport) Endpoint() string {
+	if u := t.chosen.Load(); u != nil {
+		return u.String()
+	}
+	return ""
+}
+
+// Do sends req once.
+func (t *Transport) Do(ctx context.Context, req Request) (Response, error) {
+	endpoint := t.chosen.Load()
+	if endpoint == nil {
+		return t.discover(ctx, req)
+	}
+	resp, err := t.exchange(ctx, endpoint, req)
+	if err != nil && t.candidates != nil && ctx.Err() == nil && isDialError(err) {
+		t.chosen.CompareAndSwap(endpoint, nil)
+	}
+	return resp, err
+}
+
+func isDialError(err error) bool {
+	var op *net.OpError
+	return errors.As(err, &op) && op.Op == "dial"
+}
+
+func (t *Transport) exchange(ctx context.Context, endpoint *url.URL, req Request) (Response, error) {
+	target := *endpoint
+	target.Path += req.Path
+	target.RawPath = escapePath(target.Path)
+	target.RawQuery = req.Query
+	out := http.Request{Method: req.Method, URL: &target, Header: req.Header, Proto: "HTTP/1.1", ProtoMajor: 1, ProtoMinor: 1}
+	if t.private == nil {
+		out.Header = req.Header.Clone() // not every round tripper leaves it alone
+	}
+	if body := req.Body; len(body) > 0 {
+		out.ContentLength = int64(len(body))
+		out.GetBody = func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(body)), nil }
+		out.Body, _ = out.GetBody()
+	}
+
+	resp := Response{Endpoint: endpoint}
+	in, err := t.roundTripper.RoundTrip(out.WithContext(ctx))
+	switch {
+	case err != nil && strings.Contains(err.Error(), "response headers exceeded"): // net/http has no type for it
+		return resp, errHeaderLimit
+	case err != nil:
+		return resp, fault{err}
+	case in == nil:
+		return resp, errors.New("the transport returned neither a response nor an error")
+	case in.Body == nil:
+		in.Body = http.NoBody
+	}
+	defer in.Body.Close()
+
+	resp.Status = in.StatusCode
+	if t.private == nil && headerSize(in.Header) > maxHeader {
+		return resp, errHeaderLimit
+	}
+	if resp.Body, err = readBody(in); err != nil {
+		return resp, err
+	}
+	resp.Header = in.Header
+	return resp, nil
+}
+
+func headerSize(h http.Header) int {
+	size := 0
+	for name, values := range h {
+		for _, value := range values {
+			size += len(name) + len(value) + len(": \r\n")
+		}
+	}
+	return size
+}
+
+func readBody(in *http.Response) ([]byte, error) {
+	if in.StatusCode/100 != 2 {
+		// The status is the answer; the body is at best a message.
+		body, _ := io.ReadAll(io.LimitReader(in.Body, maxErrorBody))
+		return body, nil
+	}
+	var body []byte
+	var err error
+	switch {
+	case in.ContentLength > maxBody:
+		return nil, errBodyLimit
+	case in.ContentLength > 0:
+		body = make([]byte, in.ContentLength)
+		_, err = io.ReadFull(in.Body, body)
+	default:
+		body, err = io.ReadAll(io.LimitReader(in.Body, maxBody+1))
+	}
+	switch {
+	case err != nil:
+		return nil, fmt.Errorf("body cut off: %w", fault{err})
+	case len(body) > maxBody:
+		return nil, errBodyLimit
+	}
+	return body, nil
+}
+
+// A fault is an error from net/http, which quotes the bytes that it could not
+// parse. They may be a secret, so the message stops short of them.
+type fault struct{ err error }
+
+func (f fault) Error() string {
+	message, _, _ := strings.Cut(f.err.Error(), `"`)
+	if i := strings.Index(message, "malformed "); i >= 0 {
+		if end := strings.IndexByte(message[i:], ':'); end >= 0 {
+			message = message[:i+end]
+		}
+	}
+	return strings.TrimRight(message, ": ")
+}
+
+func (f fault) Unwrap() error { return f.err }

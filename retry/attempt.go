@@ -1,0 +1,49 @@
+package retry
+
+import (
+	"context"
+	"sync/atomic"
+	"time"
+)
+
+// An attempt is one call of the operation, and is that call's context.
+type attempt struct {
+	context.Context
+	cancel context.CancelFunc
+
+	epoch   time.Time    // when the run began
+	sent    atomic.Int64 // time from epoch to the start, or to the end of queueing
+	queuing atomic.Int32
+}
+
+type attemptKey struct{}
+
+func (a *attempt) Value(key any) any {
+	if key == (attemptKey{}) {
+		return a
+	}
+	return a.Context.Value(key)
+}
+
+// age is how long the peer has had the attempt.
+func (a *attempt) age() time.Duration {
+	if a.queuing.Load() > 0 {
+		return 0
+	}
+	return time.Since(a.epoch) - time.Duration(a.sent.Load())
+}
+
+// Queue calls wait with the hedge clock stopped, and restarts the clock when it
+// returns. An operation uses it, with the context that [Do] gave it, for time
+// spent on its own side, such as behind a rate limiter, where a second attempt
+// would only lengthen the queue. With any other context it just calls wait.
+func Queue(ctx context.Context, wait func() error) error {
+	if a, ok := ctx.Value(attemptKey{}).(*attempt); ok {
+		a.queuing.Add(1)
+		defer func() {
+			a.sent.Store(int64(time.Since(a.epoch)))
+			a.queuing.Add(-1)
+		}()
+	}
+	return wait()
+}
