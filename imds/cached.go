@@ -1,0 +1,133 @@
+package imds
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+)
+
+// A value is a pointer to one of the types that embed Freshness.
+type value[T any] interface {
+	*T
+	freshness() *Freshness
+}
+
+// A cachedRead is a read whose last good value outlasts a failure.
+type cachedRead[T any, P value[T]] struct {
+	op       string
+	cell     *cell[T]
+	lifetime time.Duration
+	// Either may be nil.
+	service, local func(context.Context, *Conn) (T, error)
+	// fixed is set if the value does not change, so that the local source is as
+	// good as the service.
+	fixed bool
+	// optional is set if ErrNotFound is news about the value, not a failure.
+	optional bool
+}
+
+var errSlowRefresh = fmt.Errorf("%w: the refresh is still under way", ErrTimeout)
+
+// get returns a value that shares memory with the cache.
+func (r cachedRead[T, P]) get(ctx context.Context, c *Client) (T, error) {
+	return traced(ctx, c, r.op, func(ctx context.Context, result *CallResult) (T, error) {
+		if h := r.cell.fresh(); h != nil {
+			result.Cached = true
+			return h.value, nil
+		}
+		value, err := r.renew(ctx, c)
+		result.Stale = P(&value).freshness().Stale
+		return value, err
+	})
+}
+
+func (r cachedRead[T, P]) renew(ctx context.Context, c *Client) (T, error) {
+	var zero T
+	deadline := c.deadline(ctx)
+	primary, standIn := r.calls(c)
+	if primary.work == nil {
+		return zero, c.unsupported(r.op)
+	}
+	old := r.cell.held.Load()
+	if limit := c.lifetimes.MaxStale; old != nil && limit != 0 && time.Since(old.refreshAt) > limit {
+		old = nil
+	}
+	if old == nil && standIn.work == nil {
+		return typed[T](c.do(ctx, deadline, primary))
+	}
+	if old == nil && r.fixed {
+		return typed[T](c.either(ctx, deadline, standIn, primary))
+	}
+
+	refresh := primary
+	if r.fixed && standIn.work != nil {
+		refresh = c.eitherCall(standIn, primary)
+	}
+	before := r.cell.held.Load()
+	if err := r.cell.refresh(ctx, c, refresh, 0).wait(ctx, c, deadline); err != nil {
+		return zero, c.fail(r.op, err)
+	}
+	// The refresh may have ended before this caller first looked.
+	if h := r.cell.held.Load(); h != nil && !P(&h.value).freshness().Stale && (h != before || r.cell.fresh() != nil) {
+		return h.value, nil
+	}
+	why := r.cell.failure()
+	if why == nil {
+		why = c.fail(r.op, errSlowRefresh)
+	}
+	if r.optional && errors.Is(why, ErrNotFound) {
+		r.cell.held.CompareAndSwap(before, nil)
+		return zero, why
+	}
+
+	var value T
+	if old != nil {
+		value = old.value
+	} else {
+		var err error
+		if value, err = typed[T](c.either(ctx, deadline, standIn, primary)); err != nil || !P(&value).freshness().Stale {
+			return value, err
+		}
+	}
+	f := P(&value).freshness()
+	f.Stale, f.RefreshErr = true, why
+	return value, nil
+}
+
+// calls returns the call for the service, and the one for the local source if
+// that may be used. Each stores what it reads.
+func (r cachedRead[T, P]) calls(c *Client) (service, local call) {
+	work := func(read func(context.Context, *Conn) (T, error), stale bool) func(context.Context, *Conn) (any, error) {
+		if read == nil {
+			return nil
+		}
+		return func(ctx context.Context, conn *Conn) (any, error) {
+			if h := r.cell.fresh(); h != nil {
+				return h.value, nil // a flight ended just before this one began
+			}
+			value, err := read(ctx, conn)
+			if err != nil {
+				return nil, err
+			}
+			now := time.Now()
+			*P(&value).freshness() = Freshness{FetchedAt: now, Stale: stale}
+			if stale {
+				r.cell.held.CompareAndSwap(nil, &held[T]{value: value, refreshAt: now})
+			} else {
+				r.cell.store(&held[T]{value: value, refreshAt: now.Add(max(r.lifetime, 0))})
+			}
+			return value, nil
+		}
+	}
+	service = call{op: r.op, lane: &c.lanes.metadata, work: work(r.service, false)}
+	local = call{op: r.op, lane: &c.lanes.local}
+	switch {
+	case r.service == nil:
+		local.work = work(r.local, false)
+		return local, call{}
+	case r.fixed || c.lifetimes.MaxStale >= 0:
+		local.work = work(r.local, !r.fixed)
+	}
+	return service, local
+}

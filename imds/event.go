@@ -1,0 +1,103 @@
+package imds
+
+import (
+	"bytes"
+	"fmt"
+	"hash/fnv"
+	"slices"
+	"strings"
+	"time"
+)
+
+// An EventKind says what will happen to the machine, in terms common to all
+// clouds.
+type EventKind string
+
+// The kinds of event.
+const (
+	KindPreempt   EventKind = "preempt"   // a Spot machine is taken back
+	KindTerminate EventKind = "terminate" // the machine is deleted
+	KindStop      EventKind = "stop"
+	KindReboot    EventKind = "reboot"
+	KindRedeploy  EventKind = "redeploy" // it moves to another host, and loses local disks
+	KindPause     EventKind = "pause"    // it freezes briefly, and keeps its memory
+	KindAdvisory  EventKind = "advisory" // an early warning, or a change that stops nothing
+	KindOther     EventKind = "other"    // unknown to this library; see Event.Code
+)
+
+// Disruptive reports whether running work may be lost. That is so for every
+// kind but [KindPause] and [KindAdvisory], unknown ones included.
+func (k EventKind) Disruptive() bool { return k != KindPause && k != KindAdvisory }
+
+// An Event is the cloud's notice of something that will happen to a machine.
+type Event struct {
+	// ID is the same across polls and restarts, and is a valid Kubernetes label
+	// value. Where the cloud gives none it names the signal, as "spot-terminate"
+	// does, and so comes again if the signal does.
+	ID   string
+	Kind EventKind
+	// Code is the cloud's own word for the event.
+	Code        string
+	Description string
+
+	// NotBefore and NotAfter bound the start. Each is zero if unknown.
+	NotBefore, NotAfter time.Time
+	// Estimated is set if NotBefore is a guess from the cloud's usual notice.
+	Estimated bool
+	// FirstSeen is when this client first saw the event.
+	FirstSeen time.Time
+	// Duration is how long the interruption should last, if DurationKnown is set.
+	Duration      time.Duration
+	DurationKnown bool
+	Started       bool
+
+	// Resources names the machines affected, where the cloud says (Azure).
+	Resources []string
+	// Foreign is set if this machine is not among them.
+	Foreign bool
+	// Approvable is set if [Client.Approve] can start the event early.
+	Approvable bool
+
+	// Feed names the feed that reported the event.
+	Feed string
+	// Raw is the event as the service wrote it.
+	Raw []byte
+}
+
+// Due reports whether it is time to act, for a caller that needs lead time to
+// do so: the event has started, starts within lead, or has no known time.
+func (e Event) Due(lead time.Duration) bool {
+	return e.Started || e.NotBefore.IsZero() || time.Until(e.NotBefore) <= lead
+}
+
+func (e Event) clone() Event {
+	e.Resources, e.Raw = slices.Clone(e.Resources), bytes.Clone(e.Raw)
+	return e
+}
+
+// same leaves out Raw, which can differ in ways that mean nothing.
+func (e Event) same(o Event) bool {
+	return e.ID == o.ID && e.Kind == o.Kind && e.Code == o.Code && e.Description == o.Description &&
+		e.NotBefore.Equal(o.NotBefore) && e.NotAfter.Equal(o.NotAfter) && e.Estimated == o.Estimated &&
+		e.FirstSeen.Equal(o.FirstSeen) && e.Duration == o.Duration && e.DurationKnown == o.DurationKnown &&
+		e.Started == o.Started && slices.Equal(e.Resources, o.Resources) &&
+		e.Foreign == o.Foreign && e.Approvable == o.Approvable
+}
+
+// labelValue returns id if it is a valid Kubernetes label value. Otherwise it
+// returns one that is, with a hash that keeps different IDs apart.
+func labelValue(id string) string {
+	const maxLength, punctuation = 63, "-_."
+	clean := strings.Trim(strings.Map(func(c rune) rune {
+		if 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z' || '0' <= c && c <= '9' || strings.ContainsRune(punctuation, c) {
+			return c
+		}
+		return '-'
+	}, id), punctuation)
+	if clean == id && id != "" && len(id) <= maxLength {
+		return id
+	}
+	hash := fnv.New64a()
+	_, _ = hash.Write([]byte(id))
+	return strings.TrimLeft(fmt.Sprintf("%.46s-%016x", clean, hash.Sum64()), "-")
+}

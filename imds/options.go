@@ -1,0 +1,59 @@
+package imds
+
+import (
+	"io/fs"
+	"log/slog"
+	"net/http"
+	"time"
+
+	"github.com/cloudmeta/cloudmeta/retry"
+)
+
+// Options configure a [Client]. A nil pointer, or a zero field, is the default.
+type Options struct {
+	// Endpoint replaces the provider's address, as in "127.0.0.1:1338" or
+	// "http://[::1]:1338/". The default is $CLOUDMETA_ENDPOINT.
+	Endpoint string
+	// Transport replaces the client's own, which uses no proxy.
+	Transport http.RoundTripper
+	// Logger gets changes of health, and at debug level every request. Nil is
+	// silent.
+	Logger *slog.Logger
+	// Trace has hooks for instrumentation.
+	Trace *Trace
+
+	// Timeout is the budget of a call whose context has no deadline. The default
+	// is 10 s.
+	Timeout time.Duration
+	// Retry governs calls, but not reads of events, which nothing may slow down.
+	// A zero Hedge is the provider's, and a negative one is none. OnRetry may be
+	// called concurrently.
+	Retry retry.Policy
+	// BreakAfter is about how long the service must be down for a circuit breaker
+	// to open. The default is 10 s; negative is never.
+	BreakAfter time.Duration
+	// BlindAfter is how long a poll may go without a usable answer before
+	// [Client.Watch] reports that. The default is 7 s.
+	BlindAfter time.Duration
+	// Cache sets how long values are kept.
+	Cache CacheOptions
+	// Rate replaces the provider's limits; a pointer to the zero Rate turns
+	// pacing off. The service's limit is shared by every process on the machine.
+	Rate *Rate
+
+	// Host is the machine's root file system, where DMI files and the config
+	// drive are sought. The default is the real one. It is not used when Endpoint
+	// is set.
+	Host fs.FS
+}
+
+// CacheOptions set how long values are served without asking the service.
+// After that they are served only while it fails.
+type CacheOptions struct {
+	// The defaults are 5 minutes for Instance, and 1 for Network and Tags.
+	// Negative asks every time.
+	Instance, Network, Tags time.Duration
+	// MaxStale is how long past its lifetime such a value may still be served.
+	// The default is no limit; negative is not at all.
+	MaxStale time.Duration
+}

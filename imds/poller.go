@@ -1,0 +1,127 @@
+package imds
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/cloudmeta/cloudmeta/internal/pace"
+)
+
+const opWatch = "watch"
+
+// A poller keeps one feed current while anyone watches it.
+type poller struct {
+	since   time.Time
+	cancel  context.CancelFunc
+	running sync.WaitGroup
+}
+
+// startPoller is called with eventsMu held.
+func (c *Client) startPoller(f *feed) {
+	ctx, cancel := context.WithCancel(context.Background())
+	p := &poller{since: time.Now(), cancel: cancel}
+	f.poller, f.heard, f.err = p, false, nil
+	start := func(loop func(context.Context, *feed)) {
+		p.running.Add(1)
+		started := c.group.Go(func(client context.Context) {
+			defer p.running.Done()
+			defer context.AfterFunc(client, cancel)()
+			loop(ctx, f)
+		})
+		if !started {
+			p.running.Done()
+		}
+	}
+	start(c.pollLoop)
+	if f.Wait != nil {
+		start(c.longPollLoop)
+	}
+}
+
+func (c *Client) pollLoop(ctx context.Context, f *feed) {
+	for {
+		start := time.Now()
+		c.poll(ctx, f)
+		if pace.Sleep(ctx, max(f.Interval-time.Since(start), f.Interval/10)) != nil {
+			return
+		}
+	}
+}
+
+// poll has no deadline. Its oldest request lives for as long as the service
+// takes, as Azure's first needs, while newer ones notice a recovery. Watchers
+// are told that it is overdue, and it carries on.
+func (c *Client) poll(ctx context.Context, f *feed) {
+	// These three are guarded by eventsMu.
+	cause := c.fail(opWatch, ErrTimeout)
+	overdue, ended := false, false
+	update := func(edit func()) {
+		c.eventsMu.Lock()
+		if !ended {
+			edit()
+		}
+		blind := !ended && overdue && ctx.Err() == nil
+		news, why := blind && f.err == nil, cause
+		if blind {
+			f.err = cause
+		}
+		if news {
+			f.wakeWatchers()
+		}
+		c.eventsMu.Unlock()
+		if news {
+			c.log(ctx, slog.LevelWarn, "event feed blind", why, slog.String("feed", f.Name))
+		}
+	}
+	timer := time.AfterFunc(c.blindAfter, func() { update(func() { overdue = true }) })
+	defer timer.Stop()
+
+	cl := c.pollCall(opWatch, f)
+	cl.onTrouble = func(e *Error) { update(func() { cause = e }) }
+	_, err := c.do(ctx, time.Time{}, cl)
+	if err != nil && !errors.Is(err, ErrClosed) {
+		update(func() { cause, overdue = asError(err), true })
+	}
+	update(func() { ended = true })
+}
+
+// longPollLoop only makes news come sooner. The plain polls beside it judge
+// whether the feed is blind, since a dead long poll looks like a quiet one.
+func (c *Client) longPollLoop(ctx context.Context, f *feed) {
+	const firstPause = 250 * time.Millisecond
+	version, pause := "", firstPause
+	for {
+		start, before, known := time.Now(), c.revision(f), version
+		next, err := typed[string](c.do(ctx, time.Time{}, call{
+			op: opWatch, arg: f.Name, lane: &c.lanes.longPoll,
+			work: func(ctx context.Context, conn *Conn) (any, error) {
+				events, next, err := f.Wait(ctx, conn, known)
+				_, overtaken, err := c.apply(ctx, f, reading{before, events, err})
+				if overtaken {
+					next = known // so that the next one answers at once
+				}
+				return next, err
+			},
+		}))
+		if err == nil {
+			version = next
+		}
+
+		// A server that does not wait, or fails at once, must not make this spin.
+		var wait time.Duration
+		switch elapsed := time.Since(start); {
+		case err == nil && version != "" && (known == "" || c.revision(f) != before):
+			wait = firstPause/10 - elapsed
+		case elapsed >= time.Second:
+			pause = firstPause
+		default:
+			wait, pause = pause-elapsed, min(2*pause, max(f.Interval, firstPause))
+		}
+		if pace.Sleep(ctx, wait) != nil {
+			return
+		}
+	}
+}
