@@ -1,0 +1,139 @@
+// Package aws is the provider for the EC2 instance metadata service.
+//
+// It uses IMDSv2, and falls back to IMDSv1 for five minutes at a time where no
+// token can be had. It honours these variables, as the AWS SDKs do:
+//
+//	AWS_EC2_METADATA_DISABLED               true: send nothing
+//	AWS_EC2_METADATA_SERVICE_ENDPOINT       the service's base URL
+//	AWS_EC2_METADATA_SERVICE_ENDPOINT_MODE  IPv4 or IPv6; unset tries both
+//	AWS_EC2_METADATA_V1_DISABLED            true: no request without a token
+package aws
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/cloudmeta/cloudmeta/imds"
+)
+
+const (
+	endpointIPv4 = "http://169.254.169.254"
+	endpointIPv6 = "http://[fd00:ec2::254]"
+
+	metaData = "/latest/meta-data/"
+)
+
+// Options configure the provider. A nil pointer is the default.
+type Options struct {
+	// DisableIMDSv1 forbids requests without a session token.
+	DisableIMDSv1 bool
+}
+
+// Provider returns the AWS provider, as the options and the environment now
+// describe it.
+func Provider(opts *Options) imds.Provider {
+	tokenRequired := opts != nil && opts.DisableIMDSv1 || isTrue("AWS_EC2_METADATA_V1_DISABLED")
+	p := imds.Provider{
+		Cloud:    imds.AWS,
+		Endpoint: strings.TrimSpace(os.Getenv("AWS_EC2_METADATA_SERVICE_ENDPOINT")),
+		Hedge:    250 * time.Millisecond,
+		// The limit is 1,024 packets a second, shared with DNS and NTP, and a
+		// request on a new connection takes about ten.
+		Rate:    imds.Rate{Requests: 80, Per: time.Second},
+		Session: session(tokenRequired),
+
+		Recognize: recognize,
+		Probe:     probe,
+		Proves:    proves,
+
+		Source:                   imds.Source{Instance: instance, Network: network, Tags: tags, UserData: userData, SSHKeys: sshKeys},
+		Credentials:              credentials,
+		CredentialsOutliveExpiry: true,
+		Attest:                   attest,
+		Get:                      get,
+		Feeds:                    feeds(),
+	}
+
+	endpoints := []string{endpointIPv4, endpointIPv6}
+	switch mode := strings.TrimSpace(os.Getenv("AWS_EC2_METADATA_SERVICE_ENDPOINT_MODE")); {
+	case mode == "" || p.Endpoint != "":
+	case strings.EqualFold(mode, "IPv4"):
+		endpoints = endpoints[:1]
+	case strings.EqualFold(mode, "IPv6"):
+		endpoints = endpoints[1:]
+	default:
+		p.Err = fmt.Errorf("%w: AWS_EC2_METADATA_SERVICE_ENDPOINT_MODE is %q; choose IPv4 or IPv6", imds.ErrInvalid, mode)
+	}
+	p.Endpoints = func() []string { return endpoints }
+	if isTrue("AWS_EC2_METADATA_DISABLED") {
+		p.Err = &imds.Error{
+			Err:  fmt.Errorf("%w: AWS_EC2_METADATA_DISABLED is true", imds.ErrDisabled),
+			Hint: "unset the variable if this program should use the metadata service",
+		}
+	}
+	return p
+}
+
+func isTrue(variable string) bool {
+	return strings.EqualFold(strings.TrimSpace(os.Getenv(variable)), "true")
+}
+
+// recognize leaves product_uuid alone: it needs root, and any UUID can begin
+// with "ec2" by chance.
+func recognize(d imds.DMI) bool {
+	switch d.SysVendor {
+	case "Amazon EC2":
+		return true
+	case "Xen", "":
+		return strings.Contains(strings.ToLower(d.BIOSVersion+" "+d.ProductVersion), "amazon") ||
+			d.SysVendor == "" && strings.HasPrefix(d.HypervisorUUID, "ec2")
+	}
+	return false
+}
+
+// probe wants the identity document, which the clouds that imitate EC2 lack.
+func probe(ctx context.Context, conn *imds.Conn) error {
+	_, err := imds.Fetch(ctx, conn, imds.Request{Path: documentPath}, parseDocument)
+	return err
+}
+
+func proves(err error) bool {
+	return errors.Is(err, ErrHopLimit) || errors.Is(err, errTokenRefused)
+}
+
+func get(ctx context.Context, conn *imds.Conn, path string) ([]byte, error) {
+	return imds.Fetch(ctx, conn, imds.Request{Path: path}, (*imds.Response).Bytes)
+}
+
+// optional reads a path whose absence is no failure, but the zero value.
+func optional[T any](ctx context.Context, conn *imds.Conn, req imds.Request, parse func(*imds.Response) (T, error)) (T, error) {
+	value, err := imds.Fetch(ctx, conn, req, parse)
+	if errors.Is(err, imds.ErrNotFound) {
+		err = nil
+	}
+	return value, err
+}
+
+// listing parses a directory that has at least one entry.
+func listing(r *imds.Response) ([]string, error) {
+	lines, err := r.Lines()
+	if err == nil && len(lines) == 0 {
+		err = errors.New("a blank listing")
+	}
+	return lines, err
+}
+
+// onNotFound gives a 404 another meaning.
+func onNotFound(kind error, hint string) func(*imds.Response) error {
+	return func(r *imds.Response) error {
+		if r.Status == http.StatusNotFound {
+			return r.Fail(kind, hint)
+		}
+		return nil
+	}
+}

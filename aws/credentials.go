@@ -1,0 +1,103 @@
+package aws
+
+import (
+	"cmp"
+	"context"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/cloudmeta/cloudmeta/imds"
+)
+
+const rolesPath = metaData + "iam/security-credentials/"
+
+func credentials(ctx context.Context, conn *imds.Conn, opts imds.CredentialsOptions) (imds.Credentials, error) {
+	if cmp.Or(opts.ClientID, opts.ObjectID, opts.ResourceID, opts.ServiceAccount) != "" {
+		return imds.Credentials{}, fmt.Errorf("%w: an EC2 instance has one role, so no identity can be chosen", imds.ErrInvalid)
+	}
+	noRole := onNotFound(imds.ErrNoIdentity, "attach an instance profile with an IAM role")
+	// The role can be swapped at any time, so its name is read again each time.
+	role, err := imds.Fetch(ctx, conn, imds.Request{Path: rolesPath, Check: noRole}, parseRole)
+	if err != nil {
+		return imds.Credentials{}, err
+	}
+	keys, err := imds.Fetch(ctx, conn, imds.Request{Path: rolesPath + role, Check: noRole}, parseKeys)
+	keys.Identity = role
+	return keys, err
+}
+
+func parseRole(r *imds.Response) (string, error) {
+	lines, err := listing(r)
+	if err != nil {
+		return "", err
+	}
+	role := strings.TrimSuffix(lines[0], "/")
+	if strings.Trim(role, ".") == "" || strings.ContainsAny(role, "/ ") {
+		return "", errors.New("not the name of a role")
+	}
+	return role, nil
+}
+
+func parseKeys(r *imds.Response) (imds.Credentials, error) {
+	var doc struct {
+		Code, SecretAccessKey, Token string
+		AccessKeyID                  string
+		Expiration                   time.Time
+	}
+	if err := r.JSON(&doc); err != nil {
+		return imds.Credentials{}, err
+	}
+	// Errors come with status 200.
+	switch code := doc.Code; {
+	case code == "" || strings.EqualFold(code, "Success"):
+	case strings.Contains(code, "Unauthorized") || strings.Contains(code, "Denied"):
+		return imds.Credentials{}, r.Fail(fmt.Errorf("%w: %.64q", imds.ErrDenied, code), "the role's trust policy must let ec2.amazonaws.com assume it")
+	default:
+		return imds.Credentials{}, r.Fail(fmt.Errorf("%w: %.64q", imds.ErrUnavailable, code), "")
+	}
+	if doc.AccessKeyID == "" || doc.SecretAccessKey == "" || doc.Token == "" || doc.Expiration.IsZero() {
+		return imds.Credentials{}, errors.New("the credentials lack a key, the token or the expiry")
+	}
+	// New keys are promised only five minutes before the old ones expire. They
+	// usually come hours earlier, and taking them then leaves more for an outage.
+	refreshAt := doc.Expiration.Add(-5 * time.Minute)
+	if hourly := r.Sent.Add(time.Hour); hourly.Before(refreshAt) {
+		refreshAt = hourly
+	}
+	return imds.Credentials{
+		AccessKeyID: doc.AccessKeyID, SecretAccessKey: imds.NewSecret(doc.SecretAccessKey), SessionToken: imds.NewSecret(doc.Token),
+		Expires: doc.Expiration, RefreshAt: refreshAt,
+	}, nil
+}
+
+func attest(ctx context.Context, conn *imds.Conn, opts imds.AttestOptions) (imds.Attestation, error) {
+	formats := []string{"signature", "pkcs7", "rsa2048"}
+	format := cmp.Or(opts.Format, formats[0])
+	switch {
+	case opts.Audience != "" || opts.Nonce != "":
+		return imds.Attestation{}, fmt.Errorf("%w: EC2 signs no audience or nonce", imds.ErrInvalid)
+	case !slices.Contains(formats, format):
+		return imds.Attestation{}, fmt.Errorf("%w: no format %q; EC2 has %q", imds.ErrInvalid, format, formats)
+	}
+	doc, err := imds.Fetch(ctx, conn, imds.Request{Path: documentPath}, func(r *imds.Response) ([]byte, error) {
+		_, err := parseDocument(r)
+		return r.Body, err
+	})
+	if err != nil {
+		return imds.Attestation{}, err
+	}
+	signature, err := imds.Fetch(ctx, conn, imds.Request{Path: identityPath + format}, func(r *imds.Response) (imds.Secret, error) {
+		text := string(r.Body)
+		// Only the alphabet is checked: the padding is the verifier's business.
+		unpadded := strings.TrimRight(strings.TrimSpace(text), "=")
+		if der, err := base64.RawStdEncoding.DecodeString(unpadded); err != nil || len(der) == 0 {
+			return imds.Secret{}, errors.New("the signature is not base64")
+		}
+		return imds.NewSecret(text), nil
+	})
+	return imds.Attestation{Format: format, Document: doc, Signature: signature}, err
+}

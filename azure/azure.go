@@ -1,0 +1,160 @@
+// Package azure is the provider for the Azure Instance Metadata Service.
+//
+// Reading scheduled events switches that feature on for the VM, and the first
+// read can take two minutes. From then on the platform announces restarts and
+// redeployments, even those asked for in the portal, and waits out their notice
+// unless they are approved.
+package azure
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/cloudmeta/cloudmeta/imds"
+)
+
+// Options configure the provider. A nil pointer is the default.
+type Options struct {
+	// VMName is the name by which events refer to this VM. The default is the
+	// resource name from the service, which is not the host name.
+	VMName string
+	// EventsAPIVersion is the version of the scheduled events API, 2020-07-01 by
+	// default. Where the service lacks it, an older one is used.
+	EventsAPIVersion string
+}
+
+type provider struct {
+	vmName           string
+	instance, events *api
+}
+
+// Provider returns the Azure provider.
+func Provider(opts *Options) imds.Provider {
+	var o Options
+	if opts != nil {
+		o = *opts
+	}
+	a := &provider{
+		vmName:   strings.TrimSpace(o.VMName),
+		instance: &api{path: "/metadata/instance", version: instanceVersion, older: "2019-06-04"},
+		events:   &api{path: "/metadata/scheduledevents", version: cmp.Or(strings.TrimSpace(o.EventsAPIVersion), eventsVersion), older: "2019-08-01"},
+	}
+	if a.events.version != eventsVersion {
+		a.events.older = eventsVersion
+	}
+	p := imds.Provider{
+		Cloud:           imds.Azure,
+		Endpoints:       func() []string { return []string{"http://169.254.169.254"} },
+		Hedge:           time.Second,
+		Rate:            imds.Rate{Requests: 5, Per: time.Second},
+		CredentialsRate: imds.Rate{Requests: 20, Per: time.Second, InFlight: 5},
+
+		// The vendor's name would fit any Hyper-V guest.
+		Recognize: func(d imds.DMI) bool { return d.ChassisAssetTag == "7783-7084-3265-9085-8269-3286-77" },
+		Probe:     a.probe,
+
+		Source:      imds.Source{Instance: a.readInstance, Network: a.network, Tags: a.tags, UserData: a.userData, SSHKeys: a.sshKeys},
+		Credentials: credentials,
+		Attest:      attest,
+		Get:         a.get,
+		Feeds:       []imds.Feed{{Name: FeedScheduledEvents, Interval: time.Second, Poll: a.pollEvents}},
+		Approve:     a.approve,
+	}
+	if _, err := time.Parse(time.DateOnly, strings.TrimSuffix(a.events.version, "-preview")); err != nil {
+		p.Err = fmt.Errorf("%w: EventsAPIVersion is %q, not a date such as %s", imds.ErrInvalid, a.events.version, eventsVersion)
+	}
+	return p
+}
+
+const (
+	instanceVersion     = "2021-02-01"
+	loadBalancerVersion = "2020-10-01"
+	attestedVersion     = "2020-09-01"
+	identityVersion     = "2018-02-01"
+	eventsVersion       = "2020-07-01"
+)
+
+func request(path, version string) imds.Request {
+	return imds.Request{Path: path, Query: url.Values{"api-version": {version}}, Header: http.Header{"Metadata": {"true"}}, Check: check}
+}
+
+// check knows the statuses that mean the same on every path.
+func check(r *imds.Response) error {
+	switch r.Status {
+	case http.StatusGone:
+		return r.Fail(imds.ErrUnavailable, "Azure gives 410 while the service is updated, for up to 70 s; allow a longer deadline")
+	case http.StatusForbidden:
+		return r.Fail(imds.ErrDenied, "likely from something in front of the service, such as a guest proxy agent or Docker Desktop")
+	}
+	return nil
+}
+
+// probe wants a real VM ID: other clouds give 200 on this path too.
+func (p *provider) probe(ctx context.Context, conn *imds.Conn) error {
+	parse := func(r *imds.Response) (compute, error) {
+		c, err := parseCompute(r)
+		if err == nil && (len(c.VMID) != 36 || strings.Count(c.VMID, "-") != 4) {
+			err = errors.New("the VM ID is not a UUID")
+		}
+		return c, err
+	}
+	// Unlike a read, a probe takes 404 on both versions for an answer.
+	_, err := imds.Fetch(ctx, conn, p.instance.request(p.instance.version), parse)
+	if errors.Is(err, errVersion) {
+		_, err = imds.Fetch(ctx, conn, p.instance.request(p.instance.older), parse)
+	}
+	return err
+}
+
+// get adds the API version that the path needs, and for a leaf its format.
+func (p *provider) get(ctx context.Context, conn *imds.Conn, path string) ([]byte, error) {
+	req := request(path, p.instance.current())
+	switch section, _, _ := strings.Cut(strings.TrimPrefix(path, "/metadata/"), "/"); section {
+	case "loadbalancer":
+		req = request(path, loadBalancerVersion)
+	case "attested":
+		req = request(path, attestedVersion)
+	case "identity":
+		req = request(path, identityVersion)
+	case "scheduledevents":
+		req = request(path, p.events.current())
+	case "versions":
+		req.Query = nil
+	}
+	body, err := imds.Fetch(ctx, conn, req, (*imds.Response).Bytes)
+	if statusOf(err) == http.StatusBadRequest && strings.HasPrefix(path, p.instance.path+"/") {
+		req.Query.Set("format", "text")
+		return imds.Fetch(ctx, conn, req, (*imds.Response).Bytes)
+	}
+	return body, err
+}
+
+func statusOf(err error) int {
+	var e *imds.Error
+	if errors.As(err, &e) {
+		return e.Status
+	}
+	return 0
+}
+
+// A scalar is a JSON string, number or boolean as text. Azure writes most as
+// strings, but not on every host.
+type scalar string
+
+func (s *scalar) UnmarshalJSON(data []byte) error {
+	if bytes.ContainsAny(data[:1], `"n{[`) {
+		var text string
+		_ = json.Unmarshal(data, &text) // anything but a string is left empty
+		data = []byte(text)
+	}
+	*s = scalar(data)
+	return nil
+}

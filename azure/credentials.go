@@ -1,0 +1,143 @@
+package azure
+
+import (
+	"bytes"
+	"context"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/cloudmeta/cloudmeta/imds"
+)
+
+// ErrSeveralIdentities means that the VM has more than one user-assigned
+// identity, and none was chosen. It matches [imds.ErrDenied].
+var ErrSeveralIdentities = fmt.Errorf("%w: several identities to choose from", imds.ErrDenied)
+
+func credentials(ctx context.Context, conn *imds.Conn, opts imds.CredentialsOptions) (imds.Credentials, error) {
+	req := request("/metadata/identity/oauth2/token", identityVersion)
+	req.Check = checkToken
+	resource := "https://management.azure.com/"
+	if len(opts.Scopes) > 0 {
+		resource = strings.TrimSuffix(opts.Scopes[0], "/.default")
+	}
+	req.Query.Set("resource", resource)
+
+	selectors := 0
+	// Some hosts ignore mi_res_id, the other name for the last.
+	for name, value := range map[string]string{"client_id": opts.ClientID, "object_id": opts.ObjectID, "msi_res_id": opts.ResourceID} {
+		if value != "" {
+			req.Query.Set(name, value)
+			selectors++
+		}
+	}
+	switch {
+	case len(opts.Scopes) > 1 || resource == "":
+		return imds.Credentials{}, fmt.Errorf("%w: a managed identity token is for exactly one scope or resource", imds.ErrInvalid)
+	case selectors > 1 || opts.ServiceAccount != "":
+		return imds.Credentials{}, fmt.Errorf("%w: choose an identity by just one of client ID, object ID and resource ID", imds.ErrInvalid)
+	}
+	return imds.Fetch(ctx, conn, req, func(r *imds.Response) (imds.Credentials, error) { return parseToken(r, opts) })
+}
+
+func checkToken(r *imds.Response) error {
+	// Only the prose tells the first two apart.
+	says := func(text string) bool {
+		return r.Status == http.StatusBadRequest && bytes.Contains(bytes.ToLower(r.Body), []byte(text))
+	}
+	switch {
+	case says("multiple user assigned identities"):
+		return r.Fail(ErrSeveralIdentities, "choose one by its client ID, object ID or resource ID")
+	case says("identity not found"):
+		return r.Fail(imds.ErrNoIdentity, "assign the managed identity to the VM or its scale set; a new one can take minutes to appear")
+	case says("invalid_resource"):
+		return r.Fail(imds.ErrDenied, "the scope must be an audience such as https://vault.azure.net/.default")
+	case r.Status == http.StatusNotFound:
+		return r.Fail(imds.ErrUnavailable, "Azure gives 404 here while the service is updated")
+	case r.Status >= http.StatusInternalServerError:
+		e := r.Fail(imds.ErrUnavailable, "")
+		e.RetryAfter = max(e.RetryAfter, time.Second) // as Azure asks
+		return e
+	}
+	return check(r)
+}
+
+func parseToken(r *imds.Response, asked imds.CredentialsOptions) (imds.Credentials, error) {
+	var doc struct {
+		AccessToken string `json:"access_token"`
+		ExpiresOn   scalar `json:"expires_on"`
+		RefreshIn   scalar `json:"refresh_in"`
+		ClientID    string `json:"client_id"`
+		ObjectID    string `json:"object_id"`
+		ResourceID  string `json:"msi_res_id"`
+	}
+	if err := r.JSON(&doc); err != nil {
+		return imds.Credentials{}, err
+	}
+	// expires_in counts from issuance, which for a cached token was hours ago.
+	token := imds.Credentials{AccessToken: imds.NewSecret(doc.AccessToken), Identity: doc.ClientID, Expires: parseExpiry(doc.ExpiresOn)}
+	differs := func(asked, got string) bool { return asked != "" && got != "" && !strings.EqualFold(asked, got) }
+	switch {
+	case doc.AccessToken == "" || token.Expires.IsZero():
+		return imds.Credentials{}, errors.New("no token, or no readable expiry")
+	case time.Until(token.Expires) <= 0:
+		return imds.Credentials{}, &imds.Error{Err: errors.New("the token has expired already"), Hint: "check this machine's clock"}
+	case differs(asked.ClientID, doc.ClientID), differs(asked.ObjectID, doc.ObjectID), differs(asked.ResourceID, doc.ResourceID):
+		return imds.Credentials{}, errors.New("the token is for another identity than the one asked for")
+	}
+	if seconds, err := strconv.ParseUint(string(doc.RefreshIn), 10, 31); err == nil && seconds > 0 {
+		token.RefreshAt = r.Sent.Add(time.Duration(seconds) * time.Second)
+	}
+	return token, nil
+}
+
+func parseExpiry(value scalar) time.Time {
+	if seconds, err := strconv.ParseUint(string(value), 10, 36); err == nil {
+		return time.Unix(int64(seconds), 0).UTC()
+	}
+	return parseTime(string(value), time.RFC3339, "01/02/2006 15:04:05", "01/02/2006 15:04:05 -07:00", time.DateTime)
+}
+
+// parseTime returns the zero time for what it cannot read.
+func parseTime(text string, layouts ...string) time.Time {
+	for _, layout := range layouts {
+		if t, err := time.Parse(layout, text); err == nil {
+			return t.UTC()
+		}
+	}
+	return time.Time{}
+}
+
+func attest(ctx context.Context, conn *imds.Conn, opts imds.AttestOptions) (imds.Attestation, error) {
+	const format = "pkcs7"
+	notAlphanumeric := func(c rune) bool { return (c < '0' || c > '9') && (c < 'a' || c > 'z') && (c < 'A' || c > 'Z') }
+	switch {
+	case opts.Audience != "":
+		return imds.Attestation{}, fmt.Errorf("%w: Azure signs a nonce, but no audience", imds.ErrInvalid)
+	case opts.Format != "" && opts.Format != format:
+		return imds.Attestation{}, fmt.Errorf("%w: no format %q; Azure has %q", imds.ErrInvalid, opts.Format, format)
+	case len(opts.Nonce) > 32 || strings.ContainsFunc(opts.Nonce, notAlphanumeric):
+		return imds.Attestation{}, &imds.Error{
+			Err:  fmt.Errorf("%w: a nonce is at most 32 letters and digits", imds.ErrInvalid),
+			Hint: "ten digits suit every version of the service",
+		}
+	}
+	req := request("/metadata/attested/document", attestedVersion)
+	if opts.Nonce != "" {
+		req.Query.Set("nonce", opts.Nonce)
+	}
+	return imds.Fetch(ctx, conn, req, func(r *imds.Response) (imds.Attestation, error) {
+		var doc struct{ Signature string }
+		if err := r.JSON(&doc); err != nil {
+			return imds.Attestation{}, err
+		}
+		if der, err := base64.StdEncoding.DecodeString(doc.Signature); err != nil || len(der) == 0 {
+			return imds.Attestation{}, errors.New("the signature is missing or not base64")
+		}
+		return imds.Attestation{Format: format, Signature: imds.NewSecret(doc.Signature)}, nil
+	})
+}

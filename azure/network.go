@@ -1,0 +1,178 @@
+package azure
+
+import (
+	"cmp"
+	"context"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/cloudmeta/cloudmeta/imds"
+)
+
+// A mapping is a private address, with its public one if it has one.
+type mapping struct{ private, public netip.Addr }
+
+type nic struct {
+	mac      string
+	mappings []mapping
+}
+
+type topology struct {
+	nodeName string
+	nics     []nic
+}
+
+func (p *provider) network(ctx context.Context, conn *imds.Conn, found func(imds.Network)) error {
+	t, err := fetch(ctx, conn, p.instance, func(r *imds.Response) (topology, error) {
+		t, err := parseTopology(r)
+		if addresses := t.addresses(); len(addresses) > 0 {
+			found(imds.Network{Addresses: addresses})
+		}
+		return t, err
+	})
+	if err != nil {
+		return err
+	}
+	if len(t.nics) > imds.MaxInterfaces {
+		return fmt.Errorf("%w: over the limit of %d interfaces", imds.ErrMalformed, imds.MaxInterfaces)
+	}
+
+	// A Standard SKU public address appears only here. 404 says that there is none;
+	// any other failure leaves that unknown.
+	req := request("/metadata/loadbalancer", loadBalancerVersion)
+	req.Check = func(r *imds.Response) error {
+		if isVersionError(r) {
+			return imds.ErrNotFound
+		}
+		return check(r)
+	}
+	public, err := imds.Fetch(ctx, conn, req, parseLoadBalancer)
+	if err != nil && !errors.Is(err, imds.ErrNotFound) {
+		return err
+	}
+	for _, n := range t.nics {
+		for i, m := range n.mappings {
+			n.mappings[i].public = cmp.Or(m.public, public[m.private])
+		}
+	}
+	found(imds.Network{Addresses: t.addresses(), Kubernetes: t.nodeAddresses()})
+	return nil
+}
+
+// parseTopology returns what it could read beside any error. The service gives
+// 200 with parts missing when something behind it has failed.
+func parseTopology(r *imds.Response) (topology, error) {
+	type family struct {
+		IPAddress []struct{ PrivateIPAddress, PublicIPAddress string }
+	}
+	var doc struct {
+		Compute compute
+		Network struct {
+			Interface []struct {
+				MACAddress string
+				IPv4, IPv6 family
+			}
+		}
+	}
+	err := r.JSON(&doc)
+	if err != nil {
+		return topology{}, err
+	}
+	partial := errors.New("a partial document, with addresses missing")
+	if len(doc.Network.Interface) == 0 {
+		return topology{}, partial
+	}
+	t := topology{nodeName: strings.ToLower(cmp.Or(doc.Compute.OSProfile.ComputerName, doc.Compute.Name))}
+	for _, entry := range doc.Network.Interface {
+		var n nic
+		if mac, err := hex.DecodeString(entry.MACAddress); err == nil {
+			n.mac = net.HardwareAddr(mac).String()
+		}
+		for _, a := range slices.Concat(entry.IPv4.IPAddress, entry.IPv6.IPAddress) {
+			m := mapping{parseIP(a.PrivateIPAddress), parseIP(a.PublicIPAddress)}
+			if !m.private.IsValid() || a.PublicIPAddress != "" && !m.public.IsValid() {
+				err = partial
+			}
+			if m.private.IsValid() {
+				n.mappings = append(n.mappings, m)
+			}
+		}
+		if len(n.mappings) == 0 {
+			err = partial
+		}
+		t.nics = append(t.nics, n)
+	}
+	return t, err
+}
+
+// parseIP returns the zero address for what it cannot read.
+func parseIP(text string) netip.Addr {
+	ip, _ := netip.ParseAddr(strings.Trim(text, "[]"))
+	return ip
+}
+
+// parseLoadBalancer maps private addresses to public ones. The frontends of the
+// balancer's rules are not the VM's, and are left out.
+func parseLoadBalancer(r *imds.Response) (map[netip.Addr]netip.Addr, error) {
+	var doc struct {
+		LoadBalancer *struct {
+			PublicIPAddresses []struct{ FrontendIPAddress, PrivateIPAddress string }
+		}
+	}
+	if err := r.JSON(&doc); err != nil {
+		return nil, err
+	}
+	if doc.LoadBalancer == nil {
+		return nil, errors.New("not a load balancer document")
+	}
+	public := make(map[netip.Addr]netip.Addr)
+	for _, a := range doc.LoadBalancer.PublicIPAddresses {
+		m := mapping{parseIP(a.PrivateIPAddress), parseIP(a.FrontendIPAddress)}
+		if a.FrontendIPAddress != "" && (!m.private.IsValid() || !m.public.IsValid()) {
+			return nil, errors.New("an address of the load balancer cannot be read")
+		}
+		public[m.private] = cmp.Or(public[m.private], m.public)
+	}
+	return public, nil
+}
+
+func (t topology) addresses() []imds.Address {
+	var addresses []imds.Address
+	for i, n := range t.nics {
+		for _, m := range n.mappings {
+			addresses = append(addresses, imds.Address{IP: m.private, Interface: i, MAC: n.mac})
+		}
+		for _, m := range n.mappings {
+			if m.public.IsValid() {
+				addresses = append(addresses, imds.Address{IP: m.public, Public: true, Interface: i, MAC: n.mac})
+			}
+		}
+	}
+	return addresses
+}
+
+// nodeAddresses takes the first of each family on the first interface. With
+// Azure CNI the others belong to pods.
+func (t topology) nodeAddresses() []imds.NodeAddress {
+	var addresses []imds.NodeAddress
+	if t.nodeName != "" {
+		addresses = append(addresses, imds.NodeAddress{Type: imds.NodeHostname, Address: t.nodeName})
+	}
+	mappings := t.nics[0].mappings
+	for _, is4 := range [...]bool{true, false} {
+		i := slices.IndexFunc(mappings, func(m mapping) bool { return m.private.Is4() == is4 })
+		if i < 0 {
+			continue
+		}
+		addresses = append(addresses, imds.NodeAddress{Type: imds.NodeInternalIP, Address: mappings[i].private.String()})
+		if public := mappings[i].public; public.IsValid() {
+			addresses = append(addresses, imds.NodeAddress{Type: imds.NodeExternalIP, Address: public.String()})
+		}
+	}
+	return addresses
+}

@@ -1,0 +1,200 @@
+package gcp
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/cloudmeta/cloudmeta/imds"
+)
+
+// The names of the event feeds, which are the keys that they read.
+const (
+	FeedPreempted           = "preempted"
+	FeedMaintenanceEvent    = "maintenance-event"
+	FeedUpcomingMaintenance = "upcoming-maintenance"
+	FeedShutdownDetails     = "shutdown-details"
+)
+
+// A signal is a key that announces one event at most.
+type signal struct {
+	key   string
+	query url.Values
+	hold  time.Duration // the longest that the server may hold a long poll
+	check func(*imds.Response) error
+	parse func(*imds.Response) ([]imds.Event, error)
+}
+
+func feeds() []imds.Feed {
+	feed := func(name string, interval time.Duration, s signal) imds.Feed {
+		return imds.Feed{Name: name, Interval: interval, Poll: s.poll, Wait: s.wait}
+	}
+	return []imds.Feed{
+		feed(FeedPreempted, 2*time.Second, signal{"preempted", nil, 10 * time.Second, checkVisible, parsePreempted}),
+		// Only reading this very key arms the warning; its directory does not.
+		feed(FeedMaintenanceEvent, 5*time.Second, signal{"maintenance-event", nil, time.Minute, checkVisible, parseMaintenance}),
+		feed(FeedUpcomingMaintenance, 5*time.Second, signal{"upcoming-maintenance", url.Values{"alt": {"json"}}, time.Minute, checkUpcoming, parseUpcoming}),
+		feed(FeedShutdownDetails, 5*time.Second, signal{"shutdown-details/", recursive(), time.Minute, checkFlavor, parseShutdown}),
+	}
+}
+
+func (s signal) poll(ctx context.Context, conn *imds.Conn) ([]imds.Event, error) {
+	events, _, err := s.read(ctx, conn, s.query)
+	return events, err
+}
+
+func (s signal) wait(ctx context.Context, conn *imds.Conn, etag string) ([]imds.Event, string, error) {
+	query := url.Values{
+		"wait_for_change": {"true"},
+		"last_etag":       {cmp.Or(etag, "0")}, // 0 never matches, so the answer comes at once
+		"timeout_sec":     {strconv.Itoa(int(s.hold.Seconds()))},
+	}
+	maps.Copy(query, s.query)
+	// The server should be the one to end the poll: waits that are cut off pile up there.
+	ctx, cancel := context.WithTimeout(ctx, s.hold+5*time.Second)
+	defer cancel()
+	return s.read(ctx, conn, query)
+}
+
+func (s signal) read(ctx context.Context, conn *imds.Conn, query url.Values) (_ []imds.Event, etag string, _ error) {
+	type state struct {
+		events []imds.Event
+		etag   string
+	}
+	req := request("instance/"+s.key, query)
+	req.Check = s.check
+	got, err := fetch(ctx, conn, req, func(r *imds.Response) (state, error) {
+		events, err := s.parse(r)
+		return state{events, r.Header.Get("ETag")}, err
+	})
+	switch {
+	case errors.Is(err, errIdle):
+		err = nil
+	case errors.Is(err, imds.ErrNotFound):
+		err = requireVM(ctx, conn) // not every VM has the key, but no pod does
+	}
+	return got.events, got.etag, err
+}
+
+func parsePreempted(r *imds.Response) ([]imds.Event, error) {
+	switch value, err := r.Text(); {
+	case err != nil || strings.EqualFold(value, "FALSE"):
+		return nil, err
+	case !strings.EqualFold(value, "TRUE"):
+		return nil, errors.New("neither TRUE nor FALSE")
+	}
+	// By default the shutdown begins with the signal, and no key tells if it is later.
+	return []imds.Event{{ID: "preempted", Kind: imds.KindPreempt, Code: "preempted", NotBefore: time.Now(), Estimated: true, Raw: r.Body}}, nil
+}
+
+func parseMaintenance(r *imds.Response) ([]imds.Event, error) {
+	value, err := r.Text()
+	if err != nil || value == "NONE" {
+		return nil, err
+	}
+	event := imds.Event{ID: eventID("", value), Kind: imds.KindOther, Code: value, Raw: r.Body}
+	switch value {
+	case "MIGRATE_ON_HOST_MAINTENANCE":
+		event.Kind, event.NotBefore, event.Estimated = imds.KindPause, time.Now().Add(time.Minute), true
+	case "TERMINATE_ON_HOST_MAINTENANCE":
+		event.Kind, event.NotBefore, event.Estimated = imds.KindStop, time.Now().Add(time.Hour), true
+	default:
+		// An unknown value is disruptive, so stray text must not pass for one.
+		notInConstant := func(c rune) bool { return (c < 'A' || c > 'Z') && (c < '0' || c > '9') && c != '_' }
+		if len(value) < 4 || len(value) > 128 || value[0] < 'A' || strings.ContainsFunc(value, notInConstant) {
+			return nil, errors.New("not a maintenance event")
+		}
+	}
+	return []imds.Event{event}, nil
+}
+
+func eventID(prefix, constant string) string {
+	return prefix + strings.ToLower(strings.ReplaceAll(constant, "_", "-"))
+}
+
+var errIdle = fmt.Errorf("%w: no maintenance is planned", imds.ErrNotFound)
+
+// checkUpcoming knows the 503 that is this key's steady state, and no failure.
+func checkUpcoming(r *imds.Response) error {
+	if r.Status == http.StatusServiceUnavailable && saysNoNotifications(r) {
+		return errIdle
+	}
+	return checkFlavor(r)
+}
+
+func saysNoNotifications(r *imds.Response) bool {
+	return bytes.Contains(bytes.ToLower(r.Body), []byte("no notifications"))
+}
+
+// looseFields reads a JSON object's scalars as text, by names in lower case and
+// without underscores. Google's own pages disagree on both spelling and types.
+func looseFields(r *imds.Response) (map[string]string, error) {
+	var doc map[string]any
+	if err := r.JSON(&doc); err != nil {
+		return nil, err
+	}
+	if _, failed := doc["error"]; failed || doc == nil {
+		return nil, r.Fail(imds.ErrMalformed, "")
+	}
+	fields := make(map[string]string, len(doc))
+	for name, value := range doc {
+		name = strings.ToLower(strings.NewReplacer("_", "", "-", "").Replace(name))
+		switch value := value.(type) {
+		case string:
+			fields[name] = value
+		case float64:
+			fields[name] = strconv.FormatFloat(value, 'f', -1, 64)
+		}
+	}
+	return fields, nil
+}
+
+func parseUpcoming(r *imds.Response) ([]imds.Event, error) {
+	if string(bytes.Trim(r.Body, "\" \r\n")) == "NONE" {
+		return nil, nil
+	}
+	fields, err := looseFields(r)
+	kind, status, start := cmp.Or(fields["maintenancetype"], fields["type"]), fields["maintenancestatus"], fields["windowstarttime"]
+	switch {
+	case kind == "NONE" || err != nil && saysNoNotifications(r):
+		return nil, nil
+	case err != nil:
+		return nil, err
+	case kind == "" && status == "" && start == "":
+		return nil, errors.New("not a maintenance notice")
+	}
+	return []imds.Event{{
+		ID: FeedUpcomingMaintenance, Kind: imds.KindAdvisory, Code: FeedUpcomingMaintenance,
+		Description: strings.Join(strings.Fields(kind+" "+status+" "+fields["maintenancereason"]), " "),
+		NotBefore:   parseTime(start), NotAfter: parseTime(fields["windowendtime"]), Started: status == "ONGOING", Raw: r.Body,
+	}}, nil
+}
+
+func parseShutdown(r *imds.Response) ([]imds.Event, error) {
+	fields, err := looseFields(r)
+	state, target := fields["stopstate"], fields["targetstate"]
+	// The idle form is not documented, so only the two known states count.
+	if state != "PENDING_STOP" && state != "STOPPING" {
+		return nil, err
+	}
+	event := imds.Event{ID: eventID("shutdown-", cmp.Or(target, "unknown")), Kind: imds.KindOther, Code: target, Started: state == "STOPPING", Raw: r.Body}
+	switch target {
+	case "DELETED":
+		event.Kind = imds.KindTerminate
+	case "STOPPED":
+		event.Kind = imds.KindStop
+	}
+	seconds, err := strconv.ParseUint(strings.TrimSuffix(fields["maxduration"], "s"), 10, 31)
+	if requested := parseTime(fields["requesttimestamp"]); err == nil && !requested.IsZero() {
+		event.NotBefore = requested.Add(time.Duration(seconds) * time.Second)
+	}
+	return []imds.Event{event}, nil
+}

@@ -1,0 +1,108 @@
+package gcp
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/cloudmeta/cloudmeta/imds"
+)
+
+func network(ctx context.Context, conn *imds.Conn, found func(imds.Network)) error {
+	req := request("instance/network-interfaces/", recursive())
+	req.Check = checkVisible
+	addresses, err := fetch(ctx, conn, req, func(r *imds.Response) ([]imds.Address, error) {
+		addresses, err := parseInterfaces(r)
+		if len(addresses) > 0 {
+			found(imds.Network{Addresses: addresses})
+		}
+		return addresses, err
+	})
+	if err != nil {
+		return err
+	}
+	hostname, err := optional(ctx, conn, request("instance/hostname", nil), (*imds.Response).Text)
+	if err != nil {
+		return err
+	}
+	found(imds.Network{Addresses: addresses, Kubernetes: nodeAddresses(addresses, hostname)})
+	return nil
+}
+
+// A list is a JSON array of strings, or a lone string.
+type list []string
+
+func (l *list) UnmarshalJSON(data []byte) error {
+	var one string
+	if json.Unmarshal(data, &one) == nil {
+		*l = strings.Fields(one)
+		return nil
+	}
+	return json.Unmarshal(data, (*[]string)(l))
+}
+
+// parseInterfaces returns what it could read beside any error. It leaves out
+// alias ranges and forwarded addresses, which are not the VM's own.
+func parseInterfaces(r *imds.Response) ([]imds.Address, error) {
+	var nics []struct {
+		MAC             string
+		IP, IPv6s, IPv6 list
+		AccessConfigs   []struct{ ExternalIP list }
+	}
+	err := r.JSON(&nics)
+	if err != nil {
+		return nil, err
+	}
+	if len(nics) == 0 {
+		return nil, errors.New("no network interface")
+	}
+	var addresses []imds.Address
+	for i, nic := range nics {
+		seen := make(map[netip.Addr]bool)
+		add := func(texts []string, public bool) {
+			for _, text := range texts {
+				text, _, _ = strings.Cut(text, "/") // IPv6 comes as an address or as its range
+				ip, parseErr := netip.ParseAddr(text)
+				if parseErr != nil {
+					err = errors.New("an address cannot be read")
+				} else if !seen[ip] {
+					seen[ip] = true
+					addresses = append(addresses, imds.Address{IP: ip, Public: public, Interface: i, MAC: strings.ToLower(nic.MAC)})
+				}
+			}
+		}
+		if len(nic.IPv6s) == 0 {
+			nic.IPv6s = nic.IPv6
+		}
+		if add(slices.Concat(nic.IP, nic.IPv6s), false); len(seen) == 0 {
+			err = errors.New("an interface has no address")
+		}
+		for _, config := range nic.AccessConfigs {
+			add(config.ExternalIP, true)
+		}
+	}
+	return addresses, err
+}
+
+func nodeAddresses(addresses []imds.Address, hostname string) []imds.NodeAddress {
+	var node []imds.NodeAddress
+	lastWithIPv6 := -1
+	for _, a := range addresses {
+		switch {
+		case a.Public:
+			node = append(node, imds.NodeAddress{Type: imds.NodeExternalIP, Address: a.IP.String()})
+		case a.IP.Is4() || a.Interface != lastWithIPv6:
+			node = append(node, imds.NodeAddress{Type: imds.NodeInternalIP, Address: a.IP.String()})
+			if a.IP.Is6() {
+				lastWithIPv6 = a.Interface
+			}
+		}
+	}
+	if hostname != "" {
+		node = append(node, imds.NodeAddress{Type: imds.NodeInternalDNS, Address: hostname}, imds.NodeAddress{Type: imds.NodeHostname, Address: hostname})
+	}
+	return node
+}

@@ -1,0 +1,152 @@
+package openstack
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/cloudmeta/cloudmeta/imds"
+)
+
+// networkData is network_data.json, reduced to its addresses.
+type networkData struct {
+	links int
+	// addresses are in the document's order. One that comes by DHCPv4 is not
+	// published there, and has a zero IP.
+	addresses []imds.Address
+}
+
+func parseNetworkData(r *imds.Response) (networkData, error) {
+	var doc struct {
+		Links []struct {
+			ID      string
+			MAC     string `json:"ethernet_mac_address"`
+			VLANMAC string `json:"vlan_mac_address"`
+		}
+		Networks []struct {
+			Link, Type string
+			IP         string `json:"ip_address"`
+		}
+	}
+	if err := r.JSON(&doc); err != nil {
+		return networkData{}, err
+	}
+	if doc.Links == nil && doc.Networks == nil {
+		// {} is an instance with no ports. An error document decodes the same.
+		var fields map[string]json.RawMessage
+		if r.JSON(&fields) != nil || fields == nil || len(fields) > 0 && fields["services"] == nil {
+			return networkData{}, fmt.Errorf("%w: not network data", imds.ErrMalformed)
+		}
+	}
+
+	links := make(map[string]imds.Address)
+	for i, link := range doc.Links {
+		links[link.ID] = imds.Address{Interface: i, MAC: strings.ToLower(cmp.Or(link.MAC, link.VLANMAC))}
+	}
+	data := networkData{links: len(doc.Links)}
+	for i, n := range doc.Networks {
+		address, ok := links[n.Link]
+		if !ok {
+			address.Interface = data.links
+			links[n.Link] = address
+			data.links++
+		}
+		// The types are an open set, so go by whether there is an address.
+		if text, _, _ := strings.Cut(strings.TrimSpace(n.IP), "/"); text != "" {
+			var err error
+			if address.IP, err = netip.ParseAddr(text); err != nil {
+				return networkData{}, fmt.Errorf("%w: the ip_address of network %d cannot be read", imds.ErrMalformed, i)
+			}
+		} else if n.Type != "ipv4_dhcp" {
+			continue
+		}
+		data.addresses = append(data.addresses, address)
+	}
+	return data, nil
+}
+
+// parseEC2Address returns the zero address unless text starts with an IPv4 one.
+// With no fixed IPv4 address Nova echoes X-Forwarded-For, which may be IPv6, or a
+// list that goes on with the proxies.
+func parseEC2Address(text string) (netip.Addr, error) {
+	first, _, _ := strings.Cut(text, ",")
+	if first = strings.TrimSpace(first); first == "" || first == "None" {
+		return netip.Addr{}, nil
+	}
+	ip, err := netip.ParseAddr(first)
+	if err != nil {
+		return netip.Addr{}, fmt.Errorf("%w: not an IP address", imds.ErrMalformed)
+	}
+	if !ip.Is4() {
+		ip = netip.Addr{}
+	}
+	return ip, nil
+}
+
+func network(ctx context.Context, r reader, found func(imds.Network)) error {
+	data, err := r.networkData(ctx)
+	if err != nil {
+		return err
+	}
+	if data.links > imds.MaxInterfaces {
+		return fmt.Errorf("%w: over the limit of %d interfaces", imds.ErrMalformed, imds.MaxInterfaces)
+	}
+	var ips [2]netip.Addr // local, then public
+	for i, key := range [...]string{keyLocalIPv4, keyPublicIPv4} {
+		found(imds.Network{Addresses: data.with(ips[0], ips[1])})
+		text, err := r.ec2(ctx, key)
+		if err != nil {
+			return err
+		}
+		if ips[i], err = parseEC2Address(text); err != nil {
+			return fmt.Errorf("%s: %w", key, err)
+		}
+	}
+	addresses := data.with(ips[0], ips[1])
+	if len(addresses) == 0 {
+		return r.noAddress()
+	}
+	found(imds.Network{Addresses: addresses, Kubernetes: nodeAddresses(addresses, r.metaData().Hostname)})
+	return nil
+}
+
+// with returns the addresses, given the first fixed and floating IPv4 ones, either
+// of which may be zero.
+func (d networkData) with(local, public netip.Addr) []imds.Address {
+	addresses := slices.Clone(d.addresses)
+	i := slices.IndexFunc(addresses, func(a imds.Address) bool { return a.IP == local })
+	if i < 0 {
+		i = slices.IndexFunc(addresses, func(a imds.Address) bool { return !a.IP.IsValid() })
+	}
+	if i < 0 {
+		i, addresses = 0, slices.Insert(addresses, 0, imds.Address{})
+	}
+	addresses[i].IP = local
+	// No source says which port has the floating address. It is usually this one.
+	floating := addresses[i]
+	floating.IP, floating.Public = public, true
+
+	addresses = slices.DeleteFunc(append(addresses, floating), func(a imds.Address) bool { return !a.IP.IsValid() })
+	slices.SortStableFunc(addresses, func(a, b imds.Address) int { return cmp.Compare(a.Interface, b.Interface) })
+	return addresses
+}
+
+// nodeAddresses comes as near as metadata can. Kubernetes asks the compute API.
+func nodeAddresses(addresses []imds.Address, hostname string) []imds.NodeAddress {
+	var internal, external []imds.NodeAddress
+	for _, a := range addresses {
+		if a.Public {
+			external = append(external, imds.NodeAddress{Type: imds.NodeExternalIP, Address: a.IP.String()})
+		} else {
+			internal = append(internal, imds.NodeAddress{Type: imds.NodeInternalIP, Address: a.IP.String()})
+		}
+	}
+	if hostname != "" {
+		external = append(external, imds.NodeAddress{Type: imds.NodeHostname, Address: hostname})
+	}
+	return append(internal, external...)
+}

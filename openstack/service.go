@@ -1,0 +1,119 @@
+package openstack
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"time"
+
+	"github.com/cloudmeta/cloudmeta/imds"
+)
+
+const (
+	latest       = "/openstack/latest/"
+	metaDataPath = latest + "meta_data.json"
+
+	// driveWithin is how long the service's first answer waits to be compared with
+	// the drive.
+	driveWithin = 500 * time.Millisecond
+)
+
+// A service is the metadata service.
+type service struct {
+	drive *drive // nil if it may not be used
+}
+
+// probe does not touch the EC2-compatible tree, which AWS serves too.
+func (service) probe(ctx context.Context, conn *imds.Conn) error {
+	_, err := imds.Fetch(ctx, conn, imds.Request{Path: metaDataPath}, parseMetaData)
+	return err
+}
+
+func (service) get(ctx context.Context, conn *imds.Conn, path string) ([]byte, error) {
+	return imds.Fetch(ctx, conn, imds.Request{Path: path}, (*imds.Response).Bytes)
+}
+
+func fetchMetaData(ctx context.Context, conn *imds.Conn) (metaData, error) {
+	return imds.Fetch(ctx, conn, imds.Request{Path: metaDataPath, Check: func(r *imds.Response) error {
+		switch r.Status {
+		case http.StatusNotFound:
+			return r.Fail(imds.ErrUnavailable, "Nova or Neutron does not know this instance yet, or this is not OpenStack")
+		case http.StatusBadRequest, http.StatusForbidden:
+			return r.Fail(imds.ErrDenied, "the operator should check the metadata proxy's shared secret")
+		}
+		return nil
+	}}, parseMetaData)
+}
+
+func (s service) open(ctx context.Context, conn *imds.Conn) (reader, error) {
+	// Questions that come together share the document, to spare the rate limit.
+	meta, err := imds.Shared(ctx, conn, "meta_data", 2*time.Second, fetchMetaData)
+	if err != nil {
+		return nil, err
+	}
+	err = requireSameInstance(ctx, conn, "metadata service", meta.UUID, func(ctx context.Context, conn *imds.Conn) string {
+		if s.drive != nil {
+			ctx, cancel := context.WithTimeout(ctx, driveWithin)
+			defer cancel()
+			if r, err := s.drive.load(ctx, conn); err == nil {
+				defer r.close()
+				return r.meta.UUID
+			}
+		}
+		return meta.UUID
+	})
+	return serviceReader{conn, meta}, err
+}
+
+type serviceReader struct {
+	conn *imds.Conn
+	meta metaData
+}
+
+func (s serviceReader) metaData() metaData { return s.meta }
+func (serviceReader) close()               {}
+
+func (serviceReader) noAddress() error {
+	return fmt.Errorf("%w: the metadata service lists no address", imds.ErrNotFound)
+}
+
+// fetch believes a 404 only if it comes again after the instance's own document
+// has been read. Nova gives the same 404 when it cannot find the instance.
+func fetch[T any](ctx context.Context, conn *imds.Conn, req imds.Request, parse func(*imds.Response) (T, error)) (T, error) {
+	value, err := imds.Fetch(ctx, conn, req, parse)
+	if !errors.Is(err, imds.ErrNotFound) {
+		return value, err
+	}
+	if _, err := fetchMetaData(ctx, conn); err != nil {
+		return value, err
+	}
+	return imds.Fetch(ctx, conn, req, parse)
+}
+
+func absentIsZero[T any](value T, err error) (T, error) {
+	if errors.Is(err, imds.ErrNotFound) {
+		err = nil
+	}
+	return value, err
+}
+
+func (s serviceReader) networkData(ctx context.Context) (networkData, error) {
+	return absentIsZero(fetch(ctx, s.conn, imds.Request{Path: latest + "network_data.json"}, parseNetworkData))
+}
+
+func (s serviceReader) ec2(ctx context.Context, key string) (string, error) {
+	// Having no floating address is an empty 200.
+	req := imds.Request{Path: "/latest/meta-data/" + key, AllowEmpty: key == keyPublicIPv4}
+	return absentIsZero(fetch(ctx, s.conn, req, func(r *imds.Response) (string, error) {
+		value, err := r.Text()
+		if err == nil && key != keyInstanceType {
+			_, err = parseEC2Address(value)
+		}
+		return value, err
+	}))
+}
+
+func (s serviceReader) userData(ctx context.Context) ([]byte, error) {
+	return fetch(ctx, s.conn, imds.Request{Path: latest + "user_data"}, (*imds.Response).Bytes)
+}
