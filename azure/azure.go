@@ -106,8 +106,10 @@ func (p *provider) probe(ctx context.Context, conn *imds.Conn) error {
 		}
 		return c, err
 	}
+	_, err := imds.Shared(ctx, conn, computeKey, computeAge, func(ctx context.Context, conn *imds.Conn) (compute, error) {
+		return imds.Fetch(ctx, conn, p.instance.request(p.instance.version), parse)
+	})
 	// Unlike a read, a probe takes 404 on both versions for an answer.
-	_, err := imds.Fetch(ctx, conn, p.instance.request(p.instance.version), parse)
 	if errors.Is(err, errVersion) {
 		_, err = imds.Fetch(ctx, conn, p.instance.request(p.instance.older), parse)
 	}

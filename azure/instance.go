@@ -35,10 +35,15 @@ func parseCompute(r *imds.Response) (compute, error) {
 	return doc.Compute, nil
 }
 
-// compute serves reads that come together with one request, since there are
-// only five a second for the whole VM.
+// Reads that come together share one request, since there are only five a second
+// for the whole VM.
+const (
+	computeKey = "compute"
+	computeAge = 500 * time.Millisecond
+)
+
 func (p *provider) compute(ctx context.Context, conn *imds.Conn) (compute, error) {
-	return imds.Shared(ctx, conn, "compute", 500*time.Millisecond, func(ctx context.Context, conn *imds.Conn) (compute, error) {
+	return imds.Shared(ctx, conn, computeKey, computeAge, func(ctx context.Context, conn *imds.Conn) (compute, error) {
 		return fetch(ctx, conn, p.instance, parseCompute)
 	})
 }

@@ -1,6 +1,7 @@
 package imds
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -55,15 +56,16 @@ func (c *Client) pollLoop(ctx context.Context, f *feed) {
 // takes, as Azure's first needs, while newer ones notice a recovery. Watchers
 // are told that it is overdue, and it carries on.
 func (c *Client) poll(ctx context.Context, f *feed) {
-	// These three are guarded by eventsMu.
-	cause := c.fail(opWatch, ErrTimeout)
-	overdue, ended := false, false
-	update := func(edit func()) {
+	// These two are guarded by eventsMu.
+	cause, ended := c.fail(opWatch, ErrTimeout), false
+	start := time.Now()
+	// report makes the feed blind if the poll has failed for good, or if no read,
+	// whether this one or another, has worked for too long.
+	report := func(latest *Error, failed bool) {
 		c.eventsMu.Lock()
-		if !ended {
-			edit()
-		}
-		blind := !ended && overdue && ctx.Err() == nil
+		cause = cmp.Or(latest, cause)
+		overdue := time.Since(start) >= c.blindAfter && time.Since(f.lastGood) >= c.blindAfter
+		blind := (failed || overdue) && !ended && ctx.Err() == nil
 		news, why := blind && f.err == nil, cause
 		if blind {
 			f.err = cause
@@ -76,16 +78,17 @@ func (c *Client) poll(ctx context.Context, f *feed) {
 			c.log(ctx, slog.LevelWarn, "event feed blind", why, slog.String("feed", f.Name))
 		}
 	}
-	timer := time.AfterFunc(c.blindAfter, func() { update(func() { overdue = true }) })
+	timer := time.AfterFunc(c.blindAfter, func() { report(nil, false) })
 	defer timer.Stop()
 
 	cl := c.pollCall(opWatch, f)
-	cl.onTrouble = func(e *Error) { update(func() { cause = e }) }
-	_, err := c.do(ctx, time.Time{}, cl)
-	if err != nil && !errors.Is(err, ErrClosed) {
-		update(func() { cause, overdue = asError(err), true })
+	cl.onTrouble = func(e *Error) { report(e, false) }
+	if _, err := c.do(ctx, time.Time{}, cl); err != nil && !errors.Is(err, ErrClosed) {
+		report(asError(err), true)
 	}
-	update(func() { ended = true })
+	c.eventsMu.Lock()
+	defer c.eventsMu.Unlock()
+	ended = true
 }
 
 // longPollLoop only makes news come sooner. The plain polls beside it judge

@@ -26,8 +26,16 @@ type service struct {
 
 // probe does not touch the EC2-compatible tree, which AWS serves too.
 func (service) probe(ctx context.Context, conn *imds.Conn) error {
-	_, err := imds.Fetch(ctx, conn, imds.Request{Path: metaDataPath}, parseMetaData)
+	_, err := sharedMetaData(ctx, conn, func(ctx context.Context, conn *imds.Conn) (metaData, error) {
+		return imds.Fetch(ctx, conn, imds.Request{Path: metaDataPath}, parseMetaData)
+	})
 	return err
+}
+
+// sharedMetaData lets questions that come together share the document, to spare
+// the rate limit.
+func sharedMetaData(ctx context.Context, conn *imds.Conn, fetch func(context.Context, *imds.Conn) (metaData, error)) (metaData, error) {
+	return imds.Shared(ctx, conn, "meta_data", 2*time.Second, fetch)
 }
 
 func (service) get(ctx context.Context, conn *imds.Conn, path string) ([]byte, error) {
@@ -47,8 +55,7 @@ func fetchMetaData(ctx context.Context, conn *imds.Conn) (metaData, error) {
 }
 
 func (s service) open(ctx context.Context, conn *imds.Conn) (reader, error) {
-	// Questions that come together share the document, to spare the rate limit.
-	meta, err := imds.Shared(ctx, conn, "meta_data", 2*time.Second, fetchMetaData)
+	meta, err := sharedMetaData(ctx, conn, fetchMetaData)
 	if err != nil {
 		return nil, err
 	}
