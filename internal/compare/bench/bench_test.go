@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"slices"
 	"testing"
 	"time"
 
@@ -85,6 +86,13 @@ func BenchmarkCachedInstanceParallel(b *testing.B)   { each(b, cachedInstance, p
 
 // The table's figure is for -cpu 1.
 func BenchmarkUncachedRead(b *testing.B) { each(b, uncachedRead, serial) }
+
+// EC2's service closes every connection, and opening the next is most of a read's
+// cost. Without that, what is left is the client's.
+func BenchmarkUncachedReadKeepAlive(b *testing.B) {
+	b.Setenv(keepAliveVariable, "1")
+	each(b, slices.DeleteFunc(slices.Clone(uncachedRead), func(s subject) bool { return s.cloud != imds.AWS }), serial)
+}
 
 func each(b *testing.B, subjects []subject, loop func(*testing.B, func() error)) {
 	for _, s := range subjects {

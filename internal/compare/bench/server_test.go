@@ -4,6 +4,8 @@ import (
 	"bufio"
 	"fmt"
 	"io"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"os/exec"
 	"strings"
@@ -13,20 +15,33 @@ import (
 	"github.com/cloudmeta/cloudmeta/internal/compare/clients"
 )
 
-const serveVariable = "COMPARE_SERVE"
+const (
+	serveVariable     = "COMPARE_SERVE"
+	keepAliveVariable = "COMPARE_KEEP_ALIVE"
+)
 
 func TestMain(m *testing.M) {
 	cloud := os.Getenv(serveVariable)
 	if cloud == "" {
 		os.Exit(m.Run())
 	}
-	url, err := clients.NewFake(imds.Cloud(cloud)).Listen("")
-	if err != nil {
-		fmt.Fprintln(os.Stderr, err)
-		os.Exit(1)
-	}
-	fmt.Println(url)
+	fake := clients.NewFake(imds.Cloud(cloud))
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if os.Getenv(keepAliveVariable) != "" {
+			w = keepAlive{w}
+		}
+		fake.ServeHTTP(w, r)
+	}))
+	fmt.Println(server.URL)
 	_, _ = io.Copy(io.Discard, os.Stdin) // until the parent is done, or dead
+}
+
+// keepAlive drops the "Connection: close" that EC2's service sends.
+type keepAlive struct{ http.ResponseWriter }
+
+func (w keepAlive) WriteHeader(status int) {
+	w.Header().Del("Connection")
+	w.ResponseWriter.WriteHeader(status)
 }
 
 // serve starts a cloud's fake in a process of its own.

@@ -27,8 +27,8 @@ func (f *Fence) AWS() *ec2imds.Client {
 
 // AWSCredentials returns the role's credentials behind the SDK's cache, as
 // config.LoadDefaultConfig arranges them.
-func AWSCredentials(client ec2rolecreds.GetMetadataAPIClient) *aws.CredentialsCache {
-	return aws.NewCredentialsCache(ec2rolecreds.New(func(o *ec2rolecreds.Options) { o.Client = client }))
+func AWSCredentials(client ec2rolecreds.GetMetadataAPIClient, opts ...func(*aws.CredentialsCacheOptions)) *aws.CredentialsCache {
+	return aws.NewCredentialsCache(ec2rolecreds.New(func(o *ec2rolecreds.Options) { o.Client = client }), opts...)
 }
 
 // AWSRead returns the text at a path below /latest/meta-data/.

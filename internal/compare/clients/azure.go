@@ -1,10 +1,14 @@
 package clients
 
 import (
+	"context"
 	"net/http"
+	"strings"
 	_ "unsafe" // for go:linkname
 
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore"
+	"github.com/Azure/azure-sdk-for-go/sdk/azcore/policy"
+	"github.com/Azure/azure-sdk-for-go/sdk/azcore/runtime"
 	"github.com/Azure/azure-sdk-for-go/sdk/azidentity"
 )
 
@@ -41,4 +45,32 @@ func (r rehost) Do(req *http.Request) (*http.Response, error) {
 	req = req.Clone(req.Context())
 	req.URL.Host, req.Host = r.host, ""
 	return r.client.Do(req)
+}
+
+// AzureBearer returns a function that gives the token with which an Azure SDK
+// client would sign a request. Such clients keep a cache of their own in front of
+// the credential's.
+func AzureBearer(credential azcore.TokenCredential) func(context.Context) (string, error) {
+	pipeline := runtime.NewPipeline("compare", "v0.0.0",
+		runtime.PipelineOptions{PerRetry: []policy.Policy{runtime.NewBearerTokenPolicy(credential, []string{AzureScope}, nil)}},
+		&policy.ClientOptions{Transport: echo{}})
+	return func(ctx context.Context) (string, error) {
+		req, err := runtime.NewRequest(ctx, http.MethodGet, "https://"+madeUpHost)
+		if err != nil {
+			return "", err
+		}
+		resp, err := pipeline.Do(req)
+		if err != nil {
+			return "", err
+		}
+		defer resp.Body.Close()
+		return strings.TrimPrefix(resp.Request.Header.Get("Authorization"), "Bearer "), nil
+	}
+}
+
+// echo answers in memory.
+type echo struct{}
+
+func (echo) Do(req *http.Request) (*http.Response, error) {
+	return &http.Response{StatusCode: http.StatusNoContent, Body: http.NoBody, Request: req}, nil
 }

@@ -9,7 +9,9 @@ import (
 	"sync/atomic"
 	_ "unsafe" // for go:linkname
 
+	"cloud.google.com/go/auth"
 	"cloud.google.com/go/compute/metadata"
+	"golang.org/x/oauth2/google"
 )
 
 // Google's token source reads through the metadata package's own client, which
@@ -45,4 +47,19 @@ func fenceGoogle() {
 func (f *Fence) Google() {
 	googleFence.Store(f)
 	os.Setenv("GCE_METADATA_HOST", f.host)
+}
+
+// GoogleAuth returns the token cache of cloud.google.com/go/auth, which unlike
+// oauth2's refreshes in the background. It is built by hand because that module's
+// own constructor searches the machine for credential files.
+func GoogleAuth() auth.TokenProvider { return auth.NewCachedTokenProvider(computeTokens{}, nil) }
+
+type computeTokens struct{}
+
+func (computeTokens) Token(context.Context) (*auth.Token, error) {
+	token, err := google.ComputeTokenSource("").Token() // a new source has nothing cached
+	if err != nil {
+		return nil, err
+	}
+	return &auth.Token{Value: token.AccessToken, Expiry: token.Expiry}, nil
 }
