@@ -1,0 +1,146 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/cloudmeta/cloudmeta/imds"
+)
+
+const (
+	lead       = 10 * time.Minute // how long before an event to drain
+	minAttempt = 30 * time.Second // what a hook gets, however late it is
+	retryEvery = 5 * time.Second
+	lastRead   = 2 * time.Second
+)
+
+// A hook carries out "drain" or "uncordon", and gives up when ctx ends.
+type hook func(ctx context.Context, action string, e imds.Event) error
+
+type handler struct {
+	client *imds.Client
+	hook   hook
+	log    *slog.Logger
+
+	drained map[string]bool // by event ID
+	// stopUncordon is nil while the node may be cordoned with nothing done about
+	// it. That includes the start: the last process may have drained for a reboot.
+	stopUncordon func()
+}
+
+// run handles events until ctx ends.
+func (h *handler) run(ctx context.Context) error {
+	h.drained = make(map[string]bool)
+	defer h.holdCordon()
+
+	var pending []imds.Event
+	// Resync repeats the update, which retries a drain and lets an event fall due.
+	for u, err := range h.client.Watch(ctx, &imds.WatchOptions{Resync: retryEvery}) {
+		if err != nil && ctx.Err() == nil {
+			return err
+		} else if err != nil {
+			break
+		}
+		pending = u.Pending
+		for _, e := range u.Removed {
+			delete(h.drained, e.ID) // the same ID may come again
+		}
+		if err := h.drain(ctx, pending); err != nil {
+			h.log.Error("drain failed", "err", err)
+		}
+		// A blind feed may hide an event, so only a full view frees the node.
+		if u.Err == nil && !slices.ContainsFunc(pending, disruptive) && h.stopUncordon == nil {
+			h.stopUncordon = h.uncordon(ctx)
+		}
+	}
+
+	// The signal may be the interruption itself, which on GCP comes with its notice.
+	readCtx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastRead)
+	defer cancel()
+	events, err := h.client.Events(readCtx, nil)
+	if err != nil {
+		h.log.Warn("last read failed", "err", err)
+		events = append(events, pending...)
+	}
+	return h.drain(ctx, events)
+}
+
+func disruptive(e imds.Event) bool { return e.Kind.Disruptive() }
+
+// drain runs the hook once for all the events that are newly due.
+func (h *handler) drain(ctx context.Context, events []imds.Event) error {
+	due := slices.DeleteFunc(slices.Clone(events), func(e imds.Event) bool {
+		return !disruptive(e) || !e.Due(lead) || h.drained[e.ID]
+	})
+	if len(due) == 0 {
+		return nil
+	}
+	first := slices.MinFunc(due, func(a, b imds.Event) int { return a.NotBefore.Compare(b.NotBefore) })
+	// NotBefore may be past or unknown, and the machine is evidently still here.
+	budget := min(max(time.Until(first.NotBefore), minAttempt), lead)
+	// SIGTERM must not cut a drain short.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), budget)
+	defer cancel()
+
+	h.holdCordon()
+	h.log.Info("draining", "event", first.ID, "kind", first.Kind, "budget", budget.Round(time.Second))
+	if err := h.hook(ctx, "drain", first); err != nil {
+		return fmt.Errorf("drain for %s: %w", first.ID, err)
+	}
+	for _, e := range due {
+		h.drained[e.ID] = true
+	}
+	h.log.Info("drained", "event", first.ID)
+	return nil
+}
+
+// uncordon keeps trying in the background, so that it never delays a drain.
+func (h *handler) uncordon(ctx context.Context) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		for ctx.Err() == nil {
+			attempt, cancel := context.WithTimeout(ctx, minAttempt)
+			err := h.hook(attempt, "uncordon", imds.Event{})
+			cancel()
+			if err == nil {
+				h.log.Info("in service")
+				return
+			}
+			h.log.Warn("uncordon failed", "err", err)
+			select {
+			case <-time.After(retryEvery):
+			case <-ctx.Done():
+			}
+		}
+	}()
+	return func() { cancel(); <-done }
+}
+
+// holdCordon ends any uncordon, and notes that another will be needed.
+func (h *handler) holdCordon() {
+	if h.stopUncordon != nil {
+		h.stopUncordon()
+		h.stopUncordon = nil
+	}
+}
+
+// readyz asks the client and not the loop, which sees no update during a drain.
+func (h *handler) readyz(w http.ResponseWriter, _ *http.Request) {
+	for _, feed := range h.client.Health().Feeds {
+		switch {
+		case feed.WatchedSince.IsZero():
+			http.Error(w, feed.Name+": not watched", http.StatusServiceUnavailable)
+			return
+		case feed.Err != nil:
+			http.Error(w, feed.Name+": "+feed.Err.Error(), http.StatusServiceUnavailable)
+			return
+		}
+	}
+	fmt.Fprintln(w, "ok")
+}

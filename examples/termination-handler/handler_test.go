@@ -1,0 +1,326 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net/http"
+	"net/http/httptest"
+	"slices"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/cloudmeta/cloudmeta"
+	"github.com/cloudmeta/cloudmeta/imds"
+	"github.com/cloudmeta/cloudmeta/imds/imdstest"
+)
+
+// A rig is a running handler, its cloud, and a node that records what is done to it.
+type rig struct {
+	*testing.T
+	server  *imdstest.Server
+	handler *handler
+	sigterm context.CancelFunc
+	exited  chan struct{}
+	exitErr error
+
+	mu      sync.Mutex
+	actions []string
+	budget  time.Duration // of the latest drain
+	script  []func(context.Context) error
+}
+
+func newRig(t *testing.T, server *imdstest.Server) *rig {
+	t.Cleanup(func() { server.Close() })
+	client, err := cloudmeta.Detect(t.Context(), &imds.Options{Endpoint: "127.0.0.1:1", Transport: server})
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { client.Close() })
+	r := &rig{T: t, server: server, exited: make(chan struct{})}
+	r.handler = &handler{client: client, hook: r.hook, log: slog.New(slog.DiscardHandler)}
+	return r
+}
+
+func (r *rig) start() {
+	var ctx context.Context
+	ctx, r.sigterm = context.WithCancel(r.Context())
+	go func() {
+		defer close(r.exited)
+		r.exitErr = r.handler.run(ctx)
+	}()
+	r.Cleanup(func() { <-r.exited })
+}
+
+// started returns a rig whose handler has settled, with nothing pending.
+func started(t *testing.T, server *imdstest.Server) *rig {
+	r := newRig(t, server)
+	r.start()
+	r.after(3*time.Second, "uncordon")
+	return r
+}
+
+func onEveryCloud(t *testing.T, test func(*testing.T, *imdstest.Server)) {
+	for name, server := range map[string]func() *imdstest.Server{"aws": imdstest.NewAWS, "azure": imdstest.NewAzure, "gcp": imdstest.NewGCP} {
+		t.Run(name, func(t *testing.T) { synctest.Test(t, func(t *testing.T) { test(t, server()) }) })
+	}
+}
+
+func (r *rig) hook(ctx context.Context, action string, _ imds.Event) error {
+	r.mu.Lock()
+	r.actions = append(r.actions, action)
+	if deadline, _ := ctx.Deadline(); action == "drain" {
+		r.budget = time.Until(deadline)
+	}
+	step := context.Context.Err
+	if len(r.script) > 0 {
+		step, r.script = r.script[0], r.script[1:]
+	}
+	r.mu.Unlock()
+	return step(ctx)
+}
+
+// next scripts the coming runs of the hook. Later ones succeed at once.
+func (r *rig) next(steps ...func(context.Context) error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.script = steps
+}
+
+func fail(context.Context) error { return errors.New("the API server is down") }
+
+func take(d time.Duration) func(context.Context) error {
+	return func(ctx context.Context) error {
+		select {
+		case <-time.After(d):
+		case <-ctx.Done():
+		}
+		return ctx.Err()
+	}
+}
+
+// after lets d pass, and checks the hook's runs since the last check.
+func (r *rig) after(d time.Duration, want ...string) {
+	r.Helper()
+	time.Sleep(d)
+	synctest.Wait()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if !slices.Equal(r.actions, want) {
+		r.Fatalf("the hook ran %q, want %q", r.actions, want)
+	}
+	r.actions = nil
+}
+
+func (r *rig) must(id string, err error) string {
+	r.Helper()
+	if err != nil {
+		r.Fatal(err)
+	}
+	return id
+}
+
+func (r *rig) preempt() string { return r.must(r.server.Preempt(2 * time.Minute)) }
+
+func (r *rig) wantReadyz(want int) {
+	r.Helper()
+	w := httptest.NewRecorder()
+	r.handler.readyz(w, nil)
+	if w.Code != want {
+		r.Fatalf("/readyz = %d %q, want %d", w.Code, w.Body, want)
+	}
+}
+
+func (r *rig) wait() error {
+	<-r.exited
+	return r.exitErr
+}
+
+func TestDrainsOnceAndRecovers(t *testing.T) {
+	onEveryCloud(t, func(t *testing.T, server *imdstest.Server) {
+		r := started(t, server)
+		for range 2 { // AWS and GCP give the second notice the ID of the first
+			id := r.preempt()
+			r.after(time.Second, "drain")
+			r.after(11 * time.Second)
+			server.Withdraw(id)
+			r.after(time.Second, "uncordon")
+		}
+	})
+}
+
+func TestRetriesAFailedDrain(t *testing.T) {
+	onEveryCloud(t, func(t *testing.T, server *imdstest.Server) {
+		r := started(t, server)
+		r.next(fail, fail)
+		r.preempt()
+		r.after(time.Second, "drain")
+		r.after(2*retryEvery, "drain", "drain")
+		r.after(2 * retryEvery)
+	})
+}
+
+func TestUncordonsAfterAFailedDrain(t *testing.T) {
+	onEveryCloud(t, func(t *testing.T, server *imdstest.Server) {
+		r := started(t, server)
+		r.next(fail, fail)
+		id := r.preempt()
+		r.after(time.Second, "drain")
+		server.Withdraw(id)
+		r.after(time.Second, "uncordon")
+		r.after(retryEvery, "uncordon")
+		r.after(2 * retryEvery)
+	})
+}
+
+func TestHungUncordonDelaysNoDrain(t *testing.T) {
+	onEveryCloud(t, func(t *testing.T, server *imdstest.Server) {
+		r := newRig(t, server)
+		r.next(take(time.Hour))
+		r.start()
+		r.after(3*time.Second, "uncordon")
+		r.preempt()
+		r.after(time.Second, "drain")
+		r.after(minAttempt + retryEvery)
+	})
+}
+
+func TestDrainBudget(t *testing.T) {
+	for name, tt := range map[string]struct {
+		code         string
+		notice, want time.Duration
+	}{
+		"future":  {"terminate", 2 * time.Minute, 2 * time.Minute},
+		"near":    {"terminate", 3 * time.Second, minAttempt},
+		"past":    {"terminate", -time.Minute, minAttempt},
+		"unknown": {"Terminated", 0, minAttempt},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				r := newRig(t, imdstest.NewAWS())
+				r.must(r.server.Publish(imdstest.Event{Code: tt.code, NotBefore: time.Now().Add(tt.notice)}))
+				r.next(take(time.Hour))
+				r.start()
+				r.after(time.Second, "drain")
+				r.mu.Lock()
+				if r.budget != tt.want {
+					t.Errorf("budget = %v, want %v", r.budget, tt.want)
+				}
+				r.mu.Unlock()
+				time.Sleep(tt.want + retryEvery)
+				r.after(0, "drain") // the hung one was ended and tried again
+			})
+		})
+	}
+}
+
+func TestWaitsUntilDueAndIgnoresPauses(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := started(t, imdstest.NewAzure())
+		r.must(r.server.Publish(imdstest.Event{Code: "Freeze", NotBefore: time.Now().Add(time.Second)}))
+		r.must(r.server.Publish(imdstest.Event{Code: "Reboot", NotBefore: time.Now().Add(lead + 20*time.Second)}))
+		r.after(19 * time.Second)
+		r.after(time.Second+retryEvery, "drain")
+	})
+}
+
+func TestStaysCordonedWhileAnotherEventStands(t *testing.T) {
+	others := map[imds.Cloud]string{imds.AWS: "system-reboot", imds.Azure: "Redeploy", imds.GCP: "TERMINATE_ON_HOST_MAINTENANCE"}
+	onEveryCloud(t, func(t *testing.T, server *imdstest.Server) {
+		r := started(t, server)
+		first := r.preempt()
+		second := r.must(server.Publish(imdstest.Event{Code: others[r.handler.client.Cloud()], NotBefore: time.Now().Add(time.Hour)}))
+		r.after(6*time.Second, "drain")
+		server.Withdraw(first)
+		r.after(11 * time.Second)
+		server.Withdraw(second)
+		r.after(6*time.Second, "uncordon")
+	})
+}
+
+func TestStaysCordonedWhileAFeedIsBlind(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := started(t, imdstest.NewAWS())
+		id := r.preempt()
+		heal := r.server.Inject(imdstest.Fault{Path: "maintenance", Effect: imdstest.Status(500)})
+		r.after(15*time.Second, "drain")
+		r.server.Withdraw(id)
+		r.after(10 * time.Second)
+		heal()
+		r.after(10*time.Second, "uncordon")
+	})
+}
+
+func TestReadyzFollowsTheFeedsDuringADrain(t *testing.T) {
+	onEveryCloud(t, func(t *testing.T, server *imdstest.Server) {
+		r := newRig(t, server)
+		r.wantReadyz(http.StatusServiceUnavailable)
+		r.start()
+		r.after(3*time.Second, "uncordon")
+		r.wantReadyz(http.StatusOK)
+
+		r.next(take(25 * time.Second))
+		r.preempt()
+		r.after(time.Second, "drain")
+		server.Inject(imdstest.Fault{Effect: imdstest.Hang(), For: 11 * time.Second})
+		r.after(10 * time.Second)
+		r.wantReadyz(http.StatusServiceUnavailable)
+		r.after(10 * time.Second)
+		r.wantReadyz(http.StatusOK)
+	})
+}
+
+func TestSIGTERMLetsADrainFinish(t *testing.T) {
+	onEveryCloud(t, func(t *testing.T, server *imdstest.Server) {
+		r := started(t, server)
+		r.next(take(20 * time.Second))
+		r.preempt()
+		r.after(time.Second, "drain")
+		signalled := time.Now()
+		r.sigterm()
+		if err := r.wait(); err != nil || time.Since(signalled) < 19*time.Second {
+			t.Errorf("exited after %v with %v, want the whole drain and nil", time.Since(signalled), err)
+		}
+		r.after(0)
+	})
+}
+
+func TestSIGTERMReadsOnceMore(t *testing.T) {
+	onEveryCloud(t, func(t *testing.T, server *imdstest.Server) {
+		r := started(t, server)
+		r.sigterm()
+		server.Inject(imdstest.Fault{Effect: imdstest.Delay(100 * time.Millisecond)})
+		r.preempt()
+		if err := r.wait(); err != nil {
+			t.Error(err)
+		}
+		r.after(0, "drain")
+	})
+}
+
+func TestSIGTERMInAnOutageUsesWhatWasKnown(t *testing.T) {
+	onEveryCloud(t, func(t *testing.T, server *imdstest.Server) {
+		r := started(t, server)
+		r.next(fail, fail)
+		r.preempt()
+		r.after(time.Second, "drain")
+		server.Inject(imdstest.Fault{Effect: imdstest.Hang()})
+		r.sigterm()
+		if err := r.wait(); err == nil {
+			t.Error("the last drain failed, and run returned nil")
+		}
+		r.after(0, "drain")
+	})
+}
+
+func TestCloudWithoutEvents(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, imdstest.NewOpenStack())
+		r.start()
+		if err := r.wait(); !errors.Is(err, errors.ErrUnsupported) {
+			t.Errorf("run = %v, want ErrUnsupported", err)
+		}
+	})
+}

@@ -1,0 +1,80 @@
+// Termination-handler drains a node before its cloud interrupts it. It runs
+// unchanged on AWS, Azure and GCP.
+//
+// The work is done by the program that -hook names, which is run as
+//
+//	HOOK drain     with EVENT_ID and EVENT_KIND set; may be repeated
+//	HOOK uncordon  also at start, so it must undo only what "drain" did
+//
+// Without -hook, the handler only logs. daemonset.yaml has a hook for Kubernetes.
+package main
+
+import (
+	"context"
+	"flag"
+	"log/slog"
+	"net"
+	"net/http"
+	"os"
+	"os/exec"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/cloudmeta/cloudmeta"
+	"github.com/cloudmeta/cloudmeta/imds"
+)
+
+func main() {
+	listen := flag.String("listen", "127.0.0.1:9440", "`address` on which to serve /readyz")
+	program := flag.String("hook", "", "`program` that drains and uncordons the node (default: only log)")
+	flag.Parse()
+
+	log := slog.New(slog.NewTextHandler(os.Stderr, nil))
+	if err := run(*listen, *program, log); err != nil {
+		log.Error("stopped", "err", err)
+		os.Exit(1)
+	}
+}
+
+func run(listen, program string, log *slog.Logger) error {
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, os.Interrupt)
+	defer stop()
+
+	// A hook that cannot run should show now, and not at the first notice.
+	if _, err := exec.LookPath(program); program != "" && err != nil {
+		return err
+	}
+	// Detection takes 2 s at most, and even an early signal needs the last read.
+	client, err := cloudmeta.Detect(context.WithoutCancel(ctx), &imds.Options{Logger: log})
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	h := &handler{client: client, hook: command(program), log: log}
+
+	listener, err := net.Listen("tcp", listen)
+	if err != nil {
+		return err
+	}
+	mux := http.NewServeMux()
+	mux.HandleFunc("GET /readyz", h.readyz)
+	server := &http.Server{Handler: mux, ReadHeaderTimeout: 5 * time.Second}
+	defer server.Close()
+	go func() { _ = server.Serve(listener) }()
+
+	log.Info("watching", "cloud", client.Cloud(), "listen", listener.Addr(), "dry_run", program == "")
+	return h.run(ctx)
+}
+
+func command(program string) hook {
+	return func(ctx context.Context, action string, e imds.Event) error {
+		if program == "" {
+			return nil
+		}
+		cmd := exec.CommandContext(ctx, program, action)
+		cmd.Env = append(os.Environ(), "EVENT_ID="+e.ID, "EVENT_KIND="+string(e.Kind))
+		cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
+		return cmd.Run()
+	}
+}
