@@ -107,7 +107,7 @@ func (a *aws) issueToken(c *call, version string) reply {
 }
 
 func (a *aws) read(s *Server, version, path string) (string, bool) {
-	if version == "" {
+	if version == "" && path == "/" {
 		return "latest", true
 	}
 	if version != "latest" {

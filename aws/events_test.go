@@ -1,0 +1,100 @@
+package aws_test
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/cloudmeta/cloudmeta/aws"
+	"github.com/cloudmeta/cloudmeta/imds"
+	"github.com/cloudmeta/cloudmeta/imds/imdstest"
+	tb "github.com/cloudmeta/cloudmeta/internal/testbed"
+)
+
+func summary(events []imds.Event) []string {
+	var list []string
+	for _, e := range events {
+		at := "unknown"
+		if !e.NotBefore.IsZero() {
+			at = e.NotBefore.Format(time.DateTime)
+		}
+		list = append(list, fmt.Sprint(e.ID, " ", e.Kind, " ", at))
+	}
+	return list
+}
+
+func TestEachFeedsAnswers(t *testing.T) {
+	const spot, rebalance, scaling, scheduled = "spot/instance-action", "rebalance", "lifecycle-state", "maintenance/scheduled"
+	maintenance := func(code string) string { return `[{"EventId":"e","State":"active","Code":"` + code + `"}]` }
+	for _, tc := range []struct {
+		path, body string
+		want       []string
+		err        error
+	}{
+		{spot, `{"action":"hibernate","time":"2026-03-04T05:08:00Z"}`, []string{"spot-hibernate preempt 2026-03-04 05:08:00"}, nil},
+		{spot, `{"action":"stop","time":17}`, []string{"spot-stop preempt unknown"}, nil},
+		{spot, `{"error":"oops"}`, nil, imds.ErrMalformed},
+		{rebalance, `{"noticeTime":"2026-03-04T04:50:00Z"}`, []string{"rebalance advisory unknown"}, nil},
+		{rebalance, `{}`, nil, imds.ErrMalformed},
+		{scaling, "InService\n", nil, nil},
+		{scaling, "Terminated", []string{"autoscaling-terminated terminate unknown"}, nil},
+		{scaling, "Warmed:Terminated", []string{"autoscaling-warmed-terminated terminate unknown"}, nil},
+		{scaling, "Warmed:Stopped", []string{"autoscaling-warmed-stopped stop unknown"}, nil},
+		{scaling, "Warmed:Hibernated", []string{"autoscaling-warmed-hibernated stop unknown"}, nil},
+		{scaling, "Warmed:Running", []string{"autoscaling-warmed-running advisory unknown"}, nil},
+		{scaling, "Standby", []string{"autoscaling-standby advisory unknown"}, nil},
+		{scaling, "Detached", []string{"autoscaling-detached advisory unknown"}, nil},
+		{scaling, "Retained", []string{"autoscaling-retained other unknown"}, nil},
+		{scaling, "Bad Gateway", nil, imds.ErrMalformed},
+		{scaling, "OK", nil, imds.ErrMalformed},
+		{scheduled, `[]`, nil, nil},
+		{scheduled, `null`, nil, imds.ErrMalformed},
+		{scheduled, maintenance("instance-retirement"), []string{"e terminate unknown"}, nil},
+		{scheduled, maintenance("instance-stop"), []string{"e stop unknown"}, nil},
+		{scheduled, maintenance("instance-reboot"), []string{"e reboot unknown"}, nil},
+		{scheduled, maintenance("system-maintenance"), []string{"e other unknown"}, nil},
+		{scheduled, `[{"EventId":"a","State":"completed"},{"EventId":"b","State":"canceled"}]`, nil, nil},
+		{scheduled, `[7,{"Code":"system-reboot"}]`, []string{"maintenance-system-reboot reboot unknown"}, imds.ErrMalformed},
+		// aws/aws-node-termination-handler#147
+		{scheduled, `[{"EventId":"a","NotBefore":"8 May 2020 16:00:00 GMT"},{"EventId":"b","NotBefore":"soon"},{"EventId":"c","NotBefore":"18 May 2020 16:00:00 GMT"}]`,
+			[]string{"a other 2020-05-08 16:00:00", "b other unknown", "c other 2020-05-18 16:00:00"}, nil},
+	} {
+		t.Run(tc.body, func(t *testing.T) {
+			run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+				tb.Serve(server, tc.path, tc.body)
+				events, err := client.Events(t.Context(), nil)
+				tb.Equal(t, summary(events), tc.want)
+				tb.Equal(t, err, tc.err)
+			})
+		})
+	}
+}
+
+// aws/aws-node-termination-handler#903, and #75
+func TestTimesAndIDsAreLeftForTheCallerToJudge(t *testing.T) {
+	run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+		start := time.Now()
+		window := start.Add(14 * 24 * time.Hour)
+		tb.Must(server.Publish(imdstest.Event{ID: "instance-event-0a", Code: "system-reboot", NotBefore: window, NotAfter: window.Add(time.Hour)}))(t)
+		tb.Must(client.Events(t.Context(), nil))(t)
+		time.Sleep(time.Hour)
+		e := tb.Must(client.Events(t.Context(), nil))(t)[0]
+		tb.Equal(t, []time.Time{e.FirstSeen, e.NotBefore, e.NotAfter}, []time.Time{start, window, window.Add(time.Hour)})
+		tb.Equal(t, e.Due(time.Hour), false)
+
+		time.Sleep(15 * 24 * time.Hour)
+		restarted := tb.Must(tb.Client(t, aws.Provider(nil), server).Events(t.Context(), nil))(t)[0]
+		tb.Equal(t, []string{e.ID, restarted.ID, restarted.Feed}, []string{"instance-event-0a", "instance-event-0a", aws.FeedMaintenance})
+	})
+}
+
+func TestAnUnreadableEntryRemovesNothing(t *testing.T) {
+	run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+		tb.Must(server.Publish(imdstest.Event{Code: "system-reboot"}))(t)
+		watch := tb.Watch(t, client, nil)
+		tb.Serve(server, "maintenance/scheduled", `[{},{"EventId":"new","Code":"instance-stop"}]`)
+		time.Sleep(time.Minute)
+		tb.Equal(t, watch.History(), []string{"+system-reboot", "+instance-stop"})
+		tb.Is(t, watch.Last(t).Err, imds.ErrMalformed)
+	})
+}

@@ -1,0 +1,74 @@
+package gcp_test
+
+import (
+	"encoding/base64"
+	"fmt"
+	"net/url"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/cloudmeta/cloudmeta/imds"
+	"github.com/cloudmeta/cloudmeta/imds/imdstest"
+	tb "github.com/cloudmeta/cloudmeta/internal/testbed"
+)
+
+func TestScopesAndAccounts(t *testing.T) {
+	run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+		const account = "other@demo.iam.gserviceaccount.com"
+		server.Update(func(m *imdstest.Machine) { m.Identities = append(m.Identities, imdstest.Identity{Name: account}) })
+		tb.Must(client.Credentials(t.Context(), &imds.CredentialsOptions{ServiceAccount: account, Scopes: []string{"a", "b&c"}}))(t)
+		sent := server.Requests()[0]
+		tb.Contains(t, sent.Path, "/"+account+"/token")
+		tb.Equal(t, sent.Query, url.Values{"scopes": {"a,b&c"}, "enforce_scopes": {"true"}})
+
+		tb.Is(t, tb.Err(client.Credentials(t.Context(), &imds.CredentialsOptions{ServiceAccount: "nobody"})), imds.ErrNoIdentity)
+		for _, opts := range []imds.CredentialsOptions{{ServiceAccount: "a/b"}, {ServiceAccount: ".."}, {ClientID: "c"}, {Scopes: []string{"a,b"}}} {
+			tb.Is(t, tb.Err(client.Credentials(t.Context(), &opts)), imds.ErrInvalid)
+		}
+	})
+}
+
+func TestOnlyAPodMayDropTheScopeSwitch(t *testing.T) {
+	for pod, want := range map[bool]error{true: nil, false: imds.ErrDenied} {
+		run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+			server.Update(func(m *imdstest.Machine) { m.GCP.WorkloadIdentity = pod })
+			server.Inject(imdstest.Fault{Effect: imdstest.Status(400), Count: 1})
+			tb.Equal(t, tb.Err(client.Credentials(t.Context(), &imds.CredentialsOptions{Scopes: []string{"a"}})), want)
+		})
+	}
+}
+
+// googleapis/google-cloud-cpp#8255, vectordotdev/vector#21411
+func TestRefreshComesLateAndPausesIfTheTokenIsTheSame(t *testing.T) {
+	run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+		first := tb.Must(client.Credentials(t.Context(), nil))(t)
+		tb.Equal(t, first.Expires.Sub(first.RefreshAt), 225*time.Second)
+		time.Sleep(time.Until(first.RefreshAt))
+		same := fmt.Sprintf(`{"access_token":%q,"expires_in":225}`, first.AccessToken.Reveal())
+		server.Inject(imdstest.Fault{Effect: imdstest.Respond(200, same), Count: 1})
+		var last imds.Credentials
+		for range 600 {
+			last = tb.Must(client.Credentials(t.Context(), nil))(t)
+			time.Sleep(100 * time.Millisecond)
+		}
+		requests := server.Requests()
+		if len(requests) != 3 || requests[2].Time.Sub(requests[1].Time) < 2*time.Second || time.Until(last.Expires) < 50*time.Minute {
+			t.Errorf("%d requests, and the token expires in %v", len(requests), time.Until(last.Expires))
+		}
+	})
+}
+
+func TestAttestGivesAJWTThatNamesTheVM(t *testing.T) {
+	run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+		opts := &imds.AttestOptions{Audience: "https://a.example/?b&format=standard"}
+		for range 2 {
+			got := tb.Must(client.Attest(t.Context(), opts))(t)
+			claims := string(tb.Must(base64.RawURLEncoding.DecodeString(strings.Split(got.Signature.Reveal(), ".")[1]))(t))
+			tb.Contains(t, claims, server.Machine().ID)
+		}
+		tb.Equal(t, len(server.Requests()), 2)
+		tb.Equal(t, server.Requests()[0].Query, url.Values{"audience": {opts.Audience}, "format": {"full"}})
+		tb.Is(t, tb.Err(client.Attest(t.Context(), nil)), imds.ErrInvalid)
+	})
+}

@@ -1,0 +1,153 @@
+package gcp_test
+
+import (
+	"errors"
+	"io"
+	"net/http"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/cloudmeta/cloudmeta/gcp"
+	"github.com/cloudmeta/cloudmeta/imds"
+	"github.com/cloudmeta/cloudmeta/imds/imdstest"
+	tb "github.com/cloudmeta/cloudmeta/internal/testbed"
+)
+
+func run(t *testing.T, test func(*testing.T, *imds.Client, *imdstest.Server)) {
+	synctest.Test(t, func(t *testing.T) {
+		server := imdstest.NewGCP()
+		test(t, tb.Client(t, gcp.Provider(nil), server), server)
+	})
+}
+
+func inPod(m *imdstest.Machine) { m.GCP.WorkloadIdentity = true }
+
+func TestInstance(t *testing.T) {
+	run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+		server.Update(func(m *imdstest.Machine) { m.Spot, m.Image = true, "" })
+		tb.Equal(t, tb.Must(client.Instance(t.Context()))(t), imds.Instance{
+			Cloud: imds.GCP, ID: "8123456789012345679", Name: "web-1", Hostname: server.Machine().Hostname, Type: "n2-standard-4",
+			Account: "demo-project", Region: "europe-west4", Zone: "europe-west4-a", Spot: true,
+			Kubernetes: imds.KubernetesNode{ProviderID: "gce://demo-project/europe-west4-a/web-1", Region: "europe-west4", Zone: "europe-west4-a"},
+			Freshness:  imds.Freshness{FetchedAt: time.Now()},
+		})
+	})
+}
+
+// GoogleCloudPlatform/k8s-node-termination-handler#23
+func TestAWorkloadIdentityPodHasIdentityButNeverLooksQuiet(t *testing.T) {
+	run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+		server.Update(inPod)
+		got := tb.Must(client.Instance(t.Context()))(t)
+		tb.Equal(t, []string{got.ID, got.Type, got.Kubernetes.ProviderID}, []string{server.Machine().ID, "", "gce://demo-project/europe-west4-a/web-1"})
+		tb.Must(client.Credentials(t.Context(), &imds.CredentialsOptions{Scopes: []string{"a"}}))(t)
+		tb.Is(t, tb.Err(client.Network(t.Context())), gcp.ErrHidden)
+		for _, feeds := range [][]string{nil, {gcp.FeedPreempted}, {gcp.FeedUpcomingMaintenance}, {gcp.FeedShutdownDetails}} {
+			watch := tb.Watch(t, client, &imds.WatchOptions{Feeds: feeds})
+			tb.Equal(t, len(watch.Updates()), 0)
+			for _, err := range []error{watch.Final(), tb.Err(client.Events(t.Context(), &imds.EventsOptions{Feeds: feeds}))} {
+				tb.Contains(t, tb.Is(t, err, gcp.ErrHidden, errors.ErrUnsupported).Hint, "hostNetwork: true")
+				tb.IsNot(t, err, imds.ErrNotFound)
+			}
+		}
+	})
+}
+
+func TestNetwork(t *testing.T) {
+	run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+		tb.Serve(server, "hostname", "web.internal")
+		tb.Serve(server, "network-interfaces", `[
+			{"ip":"10.0.0.9","ipv6s":["2001:db8::9","2001:db8::1/96"],"mac":"42:01:0A:00:00:09","ipAliases":["10.4.1.0/24"],
+			 "forwardedIps":["10.9.9.9"],"accessConfigs":[{"externalIp":"203.0.113.9"}]},
+			{"ip":"10.0.0.1","accessConfigs":[{"externalIp":""}]},
+			{"ipv6":["2001:db8:1::/96"]}]`)
+		got := tb.Must(client.Network(t.Context()))(t)
+		tb.Equal(t, tb.Addresses(got), []string{"10.0.0.9*", "2001:db8::9*", "2001:db8::1", "203.0.113.9^", "10.0.0.1*", "2001:db8:1::*"})
+		tb.Equal(t, got.Addresses[0].MAC, "42:01:0a:00:00:09")
+		tb.Equal(t, tb.NodeAddresses(got), []string{
+			"InternalIP=10.0.0.9", "InternalIP=2001:db8::9", "ExternalIP=203.0.113.9", "InternalIP=10.0.0.1", "InternalIP=2001:db8:1::",
+			"InternalDNS=web.internal", "Hostname=web.internal",
+		})
+	})
+}
+
+func TestTagsLeaveOutScriptsAndKeys(t *testing.T) {
+	run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+		server.Update(func(m *imdstest.Machine) {
+			m.Tags = map[string]string{"team": "core", "startup-script": "x", "windows-shutdown-script-ps1": "x", "kube-env": "x"}
+			m.GCP.ProjectAttributes = map[string]string{"team": "all", "cost": "7", "ssh-keys": "x", "startup-script-url": "x"}
+		})
+		tb.Equal(t, tb.Must(client.Tags(t.Context()))(t).Values, map[string]string{"team": "core", "cost": "7"})
+	})
+}
+
+func TestSSHKeys(t *testing.T) {
+	const project = "a:ssh-rsa P\nb:ssh-rsa I me:here"
+	const own = "a:ssh-rsa I me:here\r\n\n# note: none\n" +
+		`a:ssh-rsa OLD google-ssh {"expireOn":"1999-01-02T03:04:05+0000"}` + "\n" +
+		`a:ssh-rsa NEW google-ssh {"expireOn":"2030-01-02T03:04:05+0000"}`
+	want := []string{"ssh-rsa I me:here", `ssh-rsa NEW google-ssh {"expireOn":"2030-01-02T03:04:05+0000"}`, "ssh-rsa P"}
+	for blocked, n := range map[string]int{"false": 3, "TRUE": 2} {
+		run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+			server.Update(func(m *imdstest.Machine) {
+				m.SSHKeys, m.Tags = nil, map[string]string{"ssh-keys": own, "block-project-ssh-keys": blocked}
+				m.GCP.ProjectAttributes = map[string]string{"ssh-keys": project}
+			})
+			tb.Equal(t, tb.Must(client.SSHKeys(t.Context()))(t), want[:n])
+		})
+	}
+}
+
+func TestUserData(t *testing.T) {
+	for _, tc := range []struct {
+		attributes map[string]string
+		want       string
+		err        error
+	}{
+		{map[string]string{"user-data": " #!\n"}, " #!\n", nil},
+		{map[string]string{"user-data": "aGk=\n", "user-data-encoding": "base64"}, "hi", nil},
+		{map[string]string{"user-data": "#!", "user-data-encoding": "base64"}, "", imds.ErrMalformed},
+		{map[string]string{"user-data": ""}, "", imds.ErrNotFound},
+		{nil, "", imds.ErrNotFound},
+	} {
+		run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+			server.Update(func(m *imdstest.Machine) { m.UserData, m.Tags = nil, tc.attributes })
+			got, err := client.UserData(t.Context())
+			tb.Equal(t, string(got), tc.want)
+			tb.Equal(t, err, tc.err)
+		})
+	}
+}
+
+func TestAnAnswerWithoutTheFlavorHeaderIsRefused(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		impostor := imdstest.Wrap(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "TRUE") }))
+		client := tb.Client(t, gcp.Provider(nil), impostor)
+		tb.Is(t, tb.Err(client.Get(t.Context(), "/computeMetadata/v1/instance/id")), imds.ErrMalformed)
+		events, err := client.Events(t.Context(), nil)
+		tb.Contains(t, tb.Is(t, err, imds.ErrMalformed).Error(), "Metadata-Flavor")
+		tb.Equal(t, events, nil)
+	})
+}
+
+func TestA403IsRetriedOnce(t *testing.T) {
+	for count, want := range map[int]error{1: nil, 2: imds.ErrDenied} {
+		run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+			server.Inject(imdstest.Fault{Effect: imdstest.Status(403), Count: count})
+			tb.Equal(t, tb.Err(client.Instance(t.Context())), want)
+		})
+	}
+}
+
+// googleapis/google-cloud-go#10370
+func TestASilentServerIsPaidForOnce(t *testing.T) {
+	run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+		server.Inject(imdstest.Fault{Effect: imdstest.Hang()})
+		tb.Takes(t, 10*time.Second, 10*time.Second, func() {
+			for _, err := range []error{tb.Err(client.Instance(t.Context())), tb.Err(client.Network(t.Context())), tb.Err(client.Tags(t.Context()))} {
+				tb.Is(t, err, imds.ErrUnavailable)
+			}
+		})
+	})
+}

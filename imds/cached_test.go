@@ -1,0 +1,135 @@
+package imds_test
+
+import (
+	"errors"
+	"fmt"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/cloudmeta/cloudmeta/gcp"
+	"github.com/cloudmeta/cloudmeta/imds"
+	"github.com/cloudmeta/cloudmeta/imds/imdstest"
+	tb "github.com/cloudmeta/cloudmeta/internal/testbed"
+)
+
+func TestValuesAreKeptForTheirLifetime(t *testing.T) {
+	onAWS(t, func(t *testing.T, client *imds.Client, _ *imdstest.Server) {
+		start := time.Now()
+		ages := func() []time.Duration {
+			return []time.Duration{
+				time.Since(tb.Must(client.Instance(t.Context()))(t).FetchedAt),
+				time.Since(tb.Must(client.Network(t.Context()))(t).FetchedAt),
+				time.Since(tb.Must(client.Tags(t.Context()))(t).FetchedAt),
+			}
+		}
+		for _, step := range [][]time.Duration{{0, 0, 0, 0}, {59, 59, 59, 59}, {60, 60, 0, 0}, {299, 299, 0, 0}, {300, 0, 1, 1}} {
+			time.Sleep(time.Until(start.Add(step[0] * time.Second)))
+			tb.Equal(t, ages(), []time.Duration{step[1] * time.Second, step[2] * time.Second, step[3] * time.Second})
+		}
+	})
+}
+
+func TestASlowRefreshGivesTheOldValueAndCarriesOn(t *testing.T) {
+	onAWS(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+		tags := func(deadline time.Duration) imds.Tags { return tb.Must(client.Tags(tb.Deadline(t, deadline)))(t) }
+		tags(time.Second)
+		server.Update(func(m *imdstest.Machine) { m.Tags["team"] = "new" })
+		server.Inject(always(imdstest.Delay(3 * time.Second)))
+		time.Sleep(time.Minute)
+
+		tb.Takes(t, 200*ms, 200*ms, func() { tb.Is(t, tags(400*ms).RefreshErr, imds.ErrTimeout) })
+		tb.Takes(t, 800*ms, 800*ms, func() { tb.Equal(t, tags(time.Minute).Stale, true) })
+		tb.Takes(t, 0, 0, func() { tb.Equal(t, tags(time.Minute).Values["team"], "core") })
+		time.Sleep(6 * time.Second)
+		got := tags(time.Second)
+		tb.Equal(t, fmt.Sprint(got.Values["team"], got.Stale, got.RefreshErr), "newfalse <nil>")
+	})
+}
+
+func TestMaxStaleBoundsAnOutage(t *testing.T) {
+	onAWS(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+		tb.Must(client.Instance(t.Context()))(t)
+		server.Inject(always(imdstest.Status(500)))
+		time.Sleep(time.Hour)
+		tb.Equal(t, tb.Is(t, tb.Must(client.Instance(t.Context()))(t).RefreshErr).Status, 500)
+		time.Sleep(6 * time.Minute)
+		tb.Is(t, tb.Err(client.Instance(t.Context())), imds.ErrUnavailable)
+	}, func(o *imds.Options) { o.Cache.MaxStale = time.Hour })
+}
+
+func TestANegativeLifetimeAsksEveryTime(t *testing.T) {
+	onAWS(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+		for _, team := range []string{"a", "b", "c"} {
+			server.Update(func(m *imdstest.Machine) { m.Tags["team"] = team })
+			got := tb.Must(client.Tags(t.Context()))(t)
+			tb.Equal(t, fmt.Sprint(got.Values["team"], got.Stale), team+"false")
+		}
+	}, func(o *imds.Options) { o.Cache.Tags = -1 })
+}
+
+func TestHiddenTagsAreNotAnOutage(t *testing.T) {
+	onAWS(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+		tb.Must(client.Tags(t.Context()))(t)
+		server.Update(func(m *imdstest.Machine) { m.AWS.TagsHidden = true })
+		time.Sleep(time.Minute)
+		tb.Contains(t, tb.Is(t, tb.Err(client.Tags(t.Context())), imds.ErrNotFound).Hint, "--instance-metadata-tags")
+	})
+}
+
+func TestCallersShareNoMemory(t *testing.T) {
+	onAWS(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+		tb.Must(server.Preempt(time.Minute))(t)
+		server.Inject(always(imdstest.Delay(ms)))
+		tb.Together(4, func() {
+			network, err1 := client.Network(t.Context())
+			tags, err2 := client.Tags(t.Context())
+			data, err3 := client.UserData(t.Context())
+			events, err4 := client.Events(t.Context(), nil)
+			if err := errors.Join(err1, err2, err3, err4); err != nil {
+				t.Error(err)
+				return
+			}
+			if network.Addresses[0].MAC == "" || network.Kubernetes[0].Address == "" || len(tags.Values) == 0 || data[0] == 0 || events[0].Raw[0] == 0 {
+				t.Error("saw another caller's edit")
+			}
+			network.Addresses[0].MAC, network.Kubernetes[0].Address, data[0], events[0].Raw[0] = "", "", 0, 0
+			clear(tags.Values)
+		})
+	})
+}
+
+func onGCP(t *testing.T, test func(*testing.T, *imds.Client, *imdstest.Server)) {
+	synctest.Test(t, func(t *testing.T) {
+		server := imdstest.NewGCP()
+		test(t, tb.Client(t, gcp.Provider(nil), server), server)
+	})
+}
+
+func TestAnExpiredTokenIsNeverReturned(t *testing.T) {
+	onGCP(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+		token := tb.Must(client.Credentials(t.Context(), nil))(t)
+		server.Inject(always(imdstest.Status(503)))
+		time.Sleep(time.Until(token.Expires) - 1)
+		tb.Must(client.Credentials(t.Context(), nil))(t)
+		time.Sleep(1)
+		got, err := client.Credentials(t.Context(), nil)
+		tb.Is(t, err, imds.ErrUnavailable)
+		tb.Equal(t, got.AccessToken.Reveal(), "")
+	})
+}
+
+func TestTheLeastRecentlyUsedCredentialIsDropped(t *testing.T) {
+	onGCP(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+		tb.Serve(server, "token", `{"access_token":"t","expires_in":3600}`)
+		fetches := func(scope int) int {
+			server.ClearRequests()
+			tb.Must(client.Credentials(t.Context(), &imds.CredentialsOptions{Scopes: []string{fmt.Sprint(scope)}}))(t)
+			return len(server.Requests())
+		}
+		for scope := range 256 {
+			fetches(scope)
+		}
+		tb.Equal(t, []int{fetches(0), fetches(256), fetches(0), fetches(2), fetches(1)}, []int{0, 1, 0, 0, 1})
+	})
+}

@@ -1,0 +1,187 @@
+package imds_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/cloudmeta/cloudmeta/aws"
+	"github.com/cloudmeta/cloudmeta/imds"
+	"github.com/cloudmeta/cloudmeta/imds/imdstest"
+	tb "github.com/cloudmeta/cloudmeta/internal/testbed"
+)
+
+func TestNewRefusesWrongSettings(t *testing.T) {
+	withFeeds := aws.Provider(nil)
+	withFeeds.Feeds[1].Name = withFeeds.Feeds[0].Name
+	for want, tc := range map[string]struct {
+		provider imds.Provider
+		opts     imds.Options
+	}{
+		"names no cloud":   {},
+		"give an endpoint": {provider: imds.Provider{Cloud: "x"}},
+		"name of its own":  {provider: withFeeds},
+		"host:port":        {aws.Provider(nil), imds.Options{Endpoint: "a b"}},
+		"not be negative":  {aws.Provider(nil), imds.Options{Timeout: -1}},
+		"no Per":           {aws.Provider(nil), imds.Options{Rate: &imds.Rate{Requests: 1}}},
+	} {
+		tb.Contains(t, tb.Is(t, tb.Err(imds.New(tc.provider, &tc.opts)), imds.ErrInvalid).Error(), want)
+	}
+}
+
+// everyCall returns the error of each of the client's calls.
+func everyCall(ctx context.Context, c *imds.Client) []error {
+	errs := []error{
+		tb.Err(c.Instance(ctx)), tb.Err(c.Network(ctx)), tb.Err(c.Tags(ctx)), tb.Err(c.UserData(ctx)), tb.Err(c.SSHKeys(ctx)),
+		tb.Err(c.Credentials(ctx, nil)), tb.Err(c.Attest(ctx, nil)), tb.Err(c.Events(ctx, nil)), tb.Err(c.Get(ctx, idPath)),
+		c.Approve(ctx, imds.Event{}, nil),
+	}
+	for _, err := range c.Watch(ctx, nil) {
+		return append(errs, err)
+	}
+	return errs
+}
+
+func TestANilFunctionIsUnsupported(t *testing.T) {
+	for _, err := range everyCall(t.Context(), tb.Client(t, imds.Provider{Cloud: "bare"}, imdstest.NewAWS())) {
+		tb.Equal(t, imds.ErrorKind(tb.Is(t, err, errors.ErrUnsupported)), "unsupported")
+	}
+}
+
+func TestAnEndedContextOrClientBeatsTheCache(t *testing.T) {
+	onAWS(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+		everyCall(t.Context(), client)
+		server.ClearRequests()
+		for _, err := range everyCall(tb.Deadline(t, 0), client) {
+			tb.Is(t, err, context.DeadlineExceeded, imds.ErrTimeout)
+		}
+		_ = client.Close()
+		for _, err := range everyCall(t.Context(), client) {
+			tb.Is(t, err, imds.ErrClosed)
+		}
+		tb.Equal(t, len(server.Requests()), 0)
+	})
+}
+
+func TestCloseEndsWhatIsUnderWay(t *testing.T) {
+	onAWS(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+		server.Inject(always(imdstest.Hang()))
+		watch := tb.Watch(t, client, nil)
+		time.AfterFunc(time.Second, func() { _ = client.Close() })
+		tb.Takes(t, time.Second, time.Second, func() { tb.Is(t, tb.Err(client.Network(t.Context())), imds.ErrClosed) })
+		tb.Is(t, watch.Final(), imds.ErrClosed)
+	})
+}
+
+func TestEachWaiterLeavesOnItsOwnDeadline(t *testing.T) {
+	onAWS(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+		tb.Must(client.Get(t.Context(), idPath))(t)
+		server.Inject(imdstest.Fault{Effect: imdstest.Status(503), Count: 1})
+		server.Inject(imdstest.Fault{Effect: imdstest.Hang(), For: 30 * time.Second})
+		var running sync.WaitGroup
+		running.Go(func() { // the first, who starts the flight
+			ctx, cancel := context.WithCancel(t.Context())
+			time.AfterFunc(500*ms, cancel)
+			tb.Equal(t, imds.ErrorKind(tb.Err(client.Get(ctx, idPath))), "canceled")
+		})
+		synctest.Wait()
+		running.Go(func() {
+			tb.Takes(t, time.Second, time.Second, func() {
+				e := tb.Is(t, tb.Err(client.Get(tb.Deadline(t, time.Second), idPath)), imds.ErrTimeout, context.DeadlineExceeded)
+				tb.Equal(t, *e, imds.Error{Cloud: imds.AWS, Op: "get", Path: idPath, Status: 503, Attempts: 3, Err: e.Err})
+			})
+		})
+		// The breaker opens meanwhile, and must leave this call alone.
+		tb.Takes(t, 30*time.Second, 32*time.Second, func() { tb.Must(client.Get(tb.Deadline(t, time.Minute), idPath))(t) })
+		running.Wait()
+	})
+}
+
+func TestAFlightEndsWithItsLastWaiter(t *testing.T) {
+	onAWS(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+		server.Inject(always(imdstest.Hang()))
+		tb.Is(t, tb.Err(client.Get(tb.Deadline(t, time.Second), idPath)))
+		sent := len(server.Requests())
+		time.Sleep(time.Minute)
+		tb.Equal(t, len(server.Requests()), sent)
+	})
+}
+
+func TestATransportsOwnTimeoutIsNotTheCallers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		client := tb.Client(t, aws.Provider(nil), tb.Transport(func(*http.Request) (*http.Response, error) {
+			return nil, fmt.Errorf("dial: %w", context.DeadlineExceeded)
+		}))
+		for _, err := range everyCall(t.Context(), client)[:9] {
+			tb.IsNot(t, tb.Is(t, err, imds.ErrUnavailable), context.DeadlineExceeded)
+		}
+	})
+}
+
+func TestMaxAttemptsCoversTheTokenToo(t *testing.T) {
+	onAWS(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+		server.Inject(always(imdstest.Status(503)))
+		tb.Takes(t, 0, 0, func() { tb.Equal(t, tb.Is(t, tb.Err(client.Get(t.Context(), idPath))).Status, 503) })
+		tb.Equal(t, len(server.Requests()), 1)
+	}, func(o *imds.Options) { o.Retry.MaxAttempts = 1 })
+}
+
+func TestAPanicBecomesAnError(t *testing.T) {
+	for _, endpoint := range []string{"", "metadata.invalid"} {
+		synctest.Test(t, func(t *testing.T) {
+			client := tb.Client(t, aws.Provider(nil), tb.Transport(func(*http.Request) (*http.Response, error) { panic("boom") }),
+				func(o *imds.Options) { o.Endpoint = endpoint })
+			tb.Contains(t, tb.Is(t, tb.Err(client.Instance(t.Context()))).Error(), "boom")
+		})
+	}
+	// The second request is sent from one of the provider's own goroutines.
+	synctest.Test(t, func(t *testing.T) {
+		server := imdstest.NewAWS()
+		client := tb.Client(t, aws.Provider(nil), tb.Transport(func(r *http.Request) (*http.Response, error) {
+			if r.URL.Path == "/latest/meta-data/hostname" {
+				panic("boom")
+			}
+			return server.RoundTrip(r)
+		}))
+		tb.Contains(t, tb.Is(t, tb.Err(client.Instance(t.Context()))).Error(), "boom")
+	})
+}
+
+func TestBreakersGateOnlyWhatTheyShould(t *testing.T) {
+	onAWS(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+		server.Inject(imdstest.Fault{Effect: imdstest.Status(500), Path: "iam/"})
+		tb.Is(t, tb.Err(client.Credentials(t.Context(), nil)), imds.ErrUnavailable)
+		tb.Equal(t, tb.Is(t, tb.Err(client.Credentials(t.Context(), nil)), imds.ErrCircuitOpen).Status, 500)
+		tb.Must(client.Get(t.Context(), idPath))(t)
+
+		server.Inject(imdstest.Fault{Effect: imdstest.Status(500), Path: idPath})
+		tb.Is(t, tb.Err(client.Get(t.Context(), idPath)), imds.ErrUnavailable)
+		tb.Is(t, tb.Err(client.Tags(t.Context())), imds.ErrCircuitOpen)
+		// A poll goes through, and its 404 shows that the service is up.
+		tb.Must(client.Events(t.Context(), &imds.EventsOptions{Feeds: []string{aws.FeedSpot}}))(t)
+		tb.Must(client.Tags(t.Context()))(t)
+		tb.Equal(t, client.Health().Credentials.Open, true)
+	})
+}
+
+func TestGetKeepsAPathAsText(t *testing.T) {
+	onAWS(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+		for _, path := range []string{"/a?b=c", "/a#b", "//evil.invalid/a", "/a\r\nX-Evil: 1", "/a%2Fb", "/a b@c", "/ü"} {
+			tb.Is(t, tb.Err(client.Get(t.Context(), path)), imds.ErrNotFound)
+			requests := server.Requests()
+			last := requests[len(requests)-1]
+			if last.Path != path || len(last.Query) > 0 || last.Header.Get("X-Evil") != "" {
+				t.Errorf("%q was sent as %+v", path, last)
+			}
+		}
+		tb.Is(t, tb.Err(client.Get(t.Context(), "/latest/../x")), imds.ErrInvalid)
+		tb.Equal(t, string(tb.Must(client.Get(t.Context(), idPath[1:]))(t)), server.Machine().ID)
+		tb.Serve(server, "/page", "<html> \n")
+		tb.Equal(t, string(tb.Must(client.Get(t.Context(), "/page"))(t)), "<html> \n")
+	})
+}

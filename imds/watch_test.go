@@ -1,0 +1,171 @@
+package imds_test
+
+import (
+	"context"
+	"net/http"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/cloudmeta/cloudmeta/aws"
+	"github.com/cloudmeta/cloudmeta/gcp"
+	"github.com/cloudmeta/cloudmeta/imds"
+	"github.com/cloudmeta/cloudmeta/imds/imdstest"
+	tb "github.com/cloudmeta/cloudmeta/internal/testbed"
+)
+
+func announce(t *testing.T, server *imdstest.Server, e imdstest.Event) string {
+	return tb.Must(server.Publish(e))(t)
+}
+
+func TestWatchFollowsAnEventsLife(t *testing.T) {
+	onAWS(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+		watch := tb.Watch(t, client, nil)
+		tb.Equal(t, watch.Last(t).Update, imds.Update{AsOf: time.Now()})
+		event := imdstest.Event{ID: "instance-event-1", Code: "system-reboot", NotBefore: time.Now().Add(time.Hour)}
+		added, _ := watch.AwaitAdded(t, time.Minute, func() { announce(t, server, event) })
+		event.NotBefore = event.NotBefore.Add(time.Hour)
+		announce(t, server, event)
+		time.Sleep(time.Minute)
+		changed := watch.Last(t).Changed[0]
+		tb.Equal(t, []time.Time{changed.FirstSeen, changed.NotBefore}, []time.Time{added.FirstSeen, event.NotBefore})
+		server.Withdraw(event.ID)
+		time.Sleep(time.Minute)
+		tb.Equal(t, watch.History(), []string{"+system-reboot", "~system-reboot", "-system-reboot"})
+		tb.Equal(t, len(watch.Updates()), 4)
+	})
+}
+
+func TestAHungFeedDelaysNoOther(t *testing.T) {
+	onAWS(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+		server.Inject(imdstest.Fault{Effect: imdstest.Hang(), Path: "maintenance"})
+		quiet := tb.Watch(t, client, nil)
+		time.Sleep(7*time.Second - 1)
+		tb.Equal(t, len(quiet.Updates()), 0)
+		time.Sleep(1)
+		tb.Contains(t, tb.Is(t, quiet.Last(t).Err, imds.ErrTimeout).Error(), "maintenance unknown")
+		quiet.AwaitAdded(t, time.Second, func() { tb.Must(server.Preempt(time.Minute))(t) })
+
+		// A cold client yields the event at once, and says that it has not heard all.
+		first := tb.Watch(t, tb.Client(t, aws.Provider(nil), server), nil).Updates()[0]
+		tb.Equal(t, codes(first.Added), []string{"terminate"})
+		tb.Is(t, first.Err, imds.ErrUnavailable)
+
+		events, err := client.Events(tb.Deadline(t, time.Second), nil)
+		tb.Equal(t, codes(events), []string{"terminate"})
+		tb.Is(t, err, imds.ErrTimeout)
+		tb.Equal(t, tb.Watch(t, client, &imds.WatchOptions{Feeds: []string{aws.FeedSpot}}).Last(t).Err, nil)
+	})
+}
+
+func TestPollingGoesOnWhileTheLoopIsBusy(t *testing.T) {
+	onAWS(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+		busy := true
+		for u, err := range client.Watch(tb.Deadline(t, time.Hour), nil) {
+			tb.Equal(t, err, nil)
+			if !busy {
+				tb.Equal(t, [][]string{codes(u.Pending), codes(u.Added), codes(u.Removed)},
+					[][]string{{"Standby"}, {"terminate", "Standby"}, {"terminate"}})
+				break
+			}
+			for range 3 {
+				id := tb.Must(server.Preempt(time.Minute))(t)
+				time.Sleep(2 * time.Second)
+				server.Withdraw(id)
+				time.Sleep(2 * time.Second)
+			}
+			announce(t, server, imdstest.Event{Code: "Standby"})
+			time.Sleep(6 * time.Second)
+			busy = false
+		}
+		server.ClearRequests()
+		time.Sleep(time.Minute)
+		tb.Equal(t, len(server.Requests()), 0)
+	})
+}
+
+func TestResyncRepeatsOnlyWhileSomethingIsPending(t *testing.T) {
+	onAWS(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+		watch := tb.Watch(t, client, &imds.WatchOptions{Resync: 5 * time.Second})
+		time.Sleep(time.Minute + ms)
+		tb.Equal(t, len(watch.Updates()), 1)
+		tb.Must(server.Preempt(time.Minute))(t)
+		time.Sleep(22 * time.Second)
+		tb.Equal(t, len(watch.Updates()), 6)
+		tb.Equal(t, watch.History(), []string{"+terminate"})
+	})
+}
+
+func TestANewWatchIsNotShownAnOldOnesEvents(t *testing.T) {
+	onAWS(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+		id := tb.Must(server.Preempt(time.Minute))(t)
+		tb.Must(client.Events(t.Context(), nil))(t)
+		server.Withdraw(id)
+		server.Inject(always(imdstest.Delay(100 * ms)))
+		watch := tb.Watch(t, client, nil)
+		time.Sleep(time.Second)
+		tb.Equal(t, watch.History(), nil)
+		tb.Equal(t, watch.Last(t).Err, nil)
+	})
+}
+
+func TestWatchEndsWithAFinalError(t *testing.T) {
+	onAWS(t, func(t *testing.T, client *imds.Client, _ *imdstest.Server) {
+		var errs []error
+		for _, err := range client.Watch(tb.Deadline(t, time.Minute), nil) {
+			errs = append(errs, err)
+		}
+		tb.Equal(t, errs, []error{nil, context.DeadlineExceeded})
+		final := tb.Watch(t, client, &imds.WatchOptions{Feeds: []string{"sopt"}}).Final()
+		tb.Contains(t, tb.Is(t, final, imds.ErrInvalid).Error(), `"spot"`)
+	})
+}
+
+func TestHealthFollowsTheFeeds(t *testing.T) {
+	onAWS(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+		spot := func() imds.FeedHealth { return client.Health().Feeds[0] }
+		tb.Equal(t, spot(), imds.FeedHealth{Name: "spot"})
+		tb.Must(server.Preempt(time.Minute))(t)
+		server.Inject(imdstest.Fault{Effect: imdstest.Delay(100 * ms), Path: "spot", Count: 1})
+		server.Inject(imdstest.Fault{Effect: imdstest.Status(403), Path: "spot"})
+		start := time.Now()
+		tb.Watch(t, client, nil)
+		tb.Is(t, spot().Err, imds.ErrUnavailable)
+		time.Sleep(5 * time.Second)
+		got := spot()
+		tb.Is(t, got.Err, imds.ErrDenied)
+		tb.Equal(t, got, imds.FeedHealth{Name: "spot", WatchedSince: start, LastSuccess: start.Add(100 * ms), Err: got.Err, Pending: 1})
+	})
+}
+
+func TestALateAnswerDoesNotUndoANewerOne(t *testing.T) {
+	onGCP(t, func(t *testing.T, _ *imds.Client, server *imdstest.Server) {
+		var slow atomic.Bool
+		lagging := tb.Transport(func(r *http.Request) (*http.Response, error) {
+			resp, err := server.RoundTrip(r)
+			if slow.Load() && !strings.Contains(r.URL.RawQuery, "wait_for_change") {
+				time.Sleep(200 * ms) // read before the change, and delivered after it
+			}
+			return resp, err
+		})
+		watch := tb.Watch(t, tb.Client(t, gcp.Provider(nil), lagging), &imds.WatchOptions{Feeds: []string{gcp.FeedPreempted}})
+		slow.Store(true)
+		time.Sleep(2100 * ms)
+		tb.Must(server.Preempt(0))(t)
+		time.Sleep(10900 * ms)
+		tb.Equal(t, watch.History(), []string{"+preempted"})
+	})
+}
+
+func TestDue(t *testing.T) {
+	soon, late := time.Now().Add(time.Minute), time.Now().Add(time.Hour)
+	var got []bool
+	for _, e := range []imds.Event{{}, {NotBefore: soon}, {NotBefore: late, Started: true}, {NotBefore: late}} {
+		got = append(got, e.Due(10*time.Minute))
+	}
+	tb.Equal(t, got, []bool{true, true, true, false})
+	for kind, want := range map[imds.EventKind]bool{imds.KindPause: false, imds.KindAdvisory: false, imds.KindPreempt: true, imds.KindOther: true, "new": true} {
+		tb.Equal(t, kind.Disruptive(), want)
+	}
+}
