@@ -1,0 +1,225 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/cloudmeta/cloudmeta/aws"
+	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/failure"
+	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/term"
+	"github.com/cloudmeta/cloudmeta/imds"
+)
+
+// The protocol of node-problem-detector's custom plugins.
+const (
+	checkOK      exitCode = 0
+	checkProblem exitCode = 1
+	checkUnknown exitCode = 2
+
+	maxCheckLine = 79 // 80 with the newline
+	// checkTimeout leaves time to answer before the detector kills a plugin, at 5 s.
+	checkTimeout = 4 * time.Second
+)
+
+// kindNames are in order of urgency.
+var kindNames = []string{
+	string(imds.KindPreempt), string(imds.KindTerminate), string(imds.KindStop), string(imds.KindRedeploy),
+	string(imds.KindReboot), string(imds.KindOther), string(imds.KindPause), string(imds.KindAdvisory),
+}
+
+func (a *app) checkCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "check",
+		Short: "Act as a node-problem-detector plugin",
+		Long: `Act as a node-problem-detector plugin: print one line of at most 80 bytes, and
+exit 0 for fine, 1 for a problem or 2 for unknown. Use permanent rules, because
+a temporary one raises its warning for "unknown" too.`,
+		Example: `  cloudmeta check events --kind preempt
+  cloudmeta check reachable`,
+		Args: cobra.ArbitraryArgs,
+		RunE: needSubcommand,
+	}
+	cmd.AddCommand(a.checkEventsCommand(), a.checkReachableCommand())
+	return cmd
+}
+
+func (a *app) checkEventsCommand() *cobra.Command {
+	var kinds, feeds []string
+	within := duration{value: defaultWithin}
+	cmd := &cobra.Command{
+		Use:   "events",
+		Short: "Exit 1 if a disruptive event is due",
+		Long: `Exit 1 if a disruptive event is due, and 0 if every feed answered and none is.
+Anything else, a timeout or a wrong flag included, is 2.
+
+` + azureNote,
+		Example: `  cloudmeta check events --kind preempt
+  cloudmeta check events --kind reboot,redeploy --within 24h`,
+		ValidArgsFunction: cobra.NoFileCompletions,
+		Args: cobra.MatchAll(arguments(0, 0, ""), func(*cobra.Command, []string) (err error) {
+			kinds, err = chooseEach("kind", kinds, kindNames)
+			return err
+		}),
+		RunE: a.run(spec{timeout: checkTimeout}, func(ctx context.Context, _ []string) error {
+			c, err := a.connect(ctx, a.options())
+			if err != nil {
+				return err
+			}
+			defer c.Close()
+			due, err := dueEvents(ctx, c, feeds, func(e imds.Event) bool {
+				return e.Due(within.value) && (kinds == nil && e.Kind.Disruptive() || slices.Contains(kinds, string(e.Kind)))
+			})
+			switch {
+			case len(due) > 0:
+				return a.checkResult(checkProblem, describeDue(due), nil)
+			case err != nil:
+				return err
+			case len(kinds) == 1:
+				return a.checkResult(checkOK, fmt.Sprintf("no %s event due within %s", kinds[0], &within), nil)
+			case len(kinds) > 1:
+				return a.checkResult(checkOK, fmt.Sprintf("no event of the chosen kinds due within %s", &within), nil)
+			}
+			return a.checkResult(checkOK, fmt.Sprintf("no disruptive event due within %s", &within), nil)
+		}),
+	}
+	cmd.Flags().StringSliceVar(&kinds, "kind", nil, "count only these `kinds`: preempt, terminate, stop, redeploy, reboot, other, pause, advisory (default all but the last two)")
+	cmd.Flags().Var(&within, "within", "count events that start within this time")
+	addFeedFlag(cmd, &feeds)
+	complete(cmd, "kind", kindNames...)
+	return cmd
+}
+
+// dueEvents reads each feed by itself, so that a hung one cannot hold back
+// another's event.
+func dueEvents(ctx context.Context, c *imds.Client, feeds []string, counts func(imds.Event) bool) ([]imds.Event, error) {
+	// grace lets the healthy feeds answer, so that the most urgent event is named.
+	const grace = 100 * time.Millisecond
+	var known []string
+	for _, f := range c.Health().Feeds {
+		known = append(known, f.Name)
+	}
+	if known == nil {
+		return c.Events(ctx, nil) // for its error
+	}
+	feeds, err := chooseEach("feed", feeds, known)
+	if err != nil {
+		return nil, err
+	}
+	if feeds == nil {
+		feeds = known
+	}
+
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	lists, errs := make([][]imds.Event, len(feeds)), make([]error, len(feeds))
+	var running sync.WaitGroup
+	for i, name := range feeds {
+		running.Go(func() {
+			lists[i], errs[i] = c.Events(ctx, &imds.EventsOptions{Feeds: []string{name}})
+			if lists[i] = slices.DeleteFunc(lists[i], func(e imds.Event) bool { return !counts(e) }); len(lists[i]) > 0 {
+				time.AfterFunc(grace, cancel)
+			}
+		})
+	}
+	running.Wait()
+	return slices.Concat(lists...), cmp.Or(errs...)
+}
+
+// describeDue gives a clock time, since the detector may keep the first message
+// for as long as the condition stands.
+func describeDue(due []imds.Event) string {
+	e := slices.MinFunc(due, func(a, b imds.Event) int {
+		return cmp.Or(slices.Index(kindNames, string(a.Kind))-slices.Index(kindNames, string(b.Kind)), a.NotBefore.Compare(b.NotBefore))
+	})
+	text := string(e.Kind) + " " + term.When(e)
+	if !e.Started && !e.NotBefore.IsZero() {
+		text = fmt.Sprintf("%s at %s", e.Kind, stamp(e.NotBefore))
+	}
+	if len(due) > 1 {
+		text += fmt.Sprintf(" (and %d more)", len(due)-1)
+	}
+	return text + ": " + e.ID
+}
+
+func (a *app) checkReachableCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "reachable",
+		Short: "Exit 1 if the metadata service gives no usable answer",
+		Long: `Exit 0 if the metadata service gives the machine's identity, and 1 if it does
+not. A wrong flag, or metadata being disabled by a variable, is 2. OpenStack's
+config drive does not count, and no events are asked for.`,
+		Example:           `  cloudmeta check reachable`,
+		ValidArgsFunction: cobra.NoFileCompletions,
+		Args:              arguments(0, 0, ""),
+		RunE: a.run(spec{timeout: checkTimeout}, func(ctx context.Context, _ []string) error {
+			c, err := a.connectToService(ctx, a.options())
+			if err == nil {
+				defer c.Close()
+				_, err = c.Instance(ctx)
+			}
+			if err == nil {
+				return a.checkResult(checkOK, fmt.Sprintf("the %s metadata service answers", c.Cloud()), nil)
+			}
+			if slices.Contains([]string{failure.KindUsage, failure.KindCanceled, failure.KindOther, "disabled"}, failure.Of(err).Kind) {
+				return err
+			}
+			return a.checkResult(checkProblem, "unreachable: "+briefly(err), err)
+		}),
+	}
+}
+
+// checkFailed reports an error of a check, which is never a problem found.
+func (a *app) checkFailed(err error) exitCode {
+	return a.checkResult(checkUnknown, "unknown: "+briefly(err), err)
+}
+
+// briefly leaves out the feed's name, which can be "preempted", so that the line
+// for a failure cannot be mistaken for a notice.
+func briefly(err error) string {
+	f := failure.Of(err)
+	text := map[string]string{
+		"timeout":      "the metadata service did not answer in time",
+		"unavailable":  "the metadata service is unavailable",
+		"throttled":    "the metadata service is throttling requests",
+		"malformed":    "the metadata service's answer is malformed",
+		"denied":       "the metadata service refused the request",
+		"not_found":    "the metadata service lacks the key",
+		"unsupported":  "no events can be read here",
+		"not_detected": "no cloud's metadata service was found",
+	}[f.Kind]
+	switch status := failure.Status(err); {
+	case errors.Is(err, aws.ErrHopLimit):
+		return "no IMDSv2 token, likely because of the hop limit"
+	case f.Kind == "disabled":
+		return failure.Cause(err)
+	case text == "":
+		return f.Message
+	case status != 0:
+		return fmt.Sprintf("%s (HTTP %d)", text, status)
+	}
+	return text
+}
+
+func (a *app) checkResult(code exitCode, message string, err error) exitCode {
+	message = term.Truncate(term.Escape(message), maxCheckLine)
+	if a.json() {
+		a.printJSONLine(struct {
+			Status  string `json:"status"`
+			Message string `json:"message"`
+			errorJSON
+		}{[...]string{"ok", "problem", "unknown"}[code], message, errorJSON{failure.Of(err)}})
+	} else {
+		a.stdout.printf("%s\n", message)
+	}
+	if err != nil {
+		a.failAfterResult(failure.Of(err)) // the detector logs standard error
+	}
+	return code
+}

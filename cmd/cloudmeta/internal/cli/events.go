@@ -1,0 +1,157 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/failure"
+	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/term"
+	"github.com/cloudmeta/cloudmeta/imds"
+)
+
+const azureNote = `On Azure, asking for events switches them on for the VM, and the first answer
+can take two minutes.`
+
+type eventJSON struct {
+	ID              string         `json:"id"`
+	Kind            imds.EventKind `json:"kind"`
+	Code            string         `json:"code,omitempty"`
+	Description     string         `json:"description,omitempty"`
+	NotBefore       timestamp      `json:"not_before,omitempty"`
+	NotAfter        timestamp      `json:"not_after,omitempty"`
+	Estimated       bool           `json:"estimated"`
+	DurationSeconds *float64       `json:"duration_seconds,omitempty"`
+	Started         bool           `json:"started"`
+	Disruptive      bool           `json:"disruptive"`
+	Foreign         bool           `json:"foreign"`
+	Approvable      bool           `json:"approvable"`
+	Resources       []string       `json:"resources"`
+	Feed            string         `json:"feed"`
+}
+
+func newEventJSON(e imds.Event) eventJSON {
+	out := eventJSON{
+		ID: e.ID, Kind: e.Kind, Code: e.Code, Description: e.Description,
+		NotBefore: stamp(e.NotBefore), NotAfter: stamp(e.NotAfter), Estimated: e.Estimated,
+		Started: e.Started, Disruptive: e.Kind.Disruptive(), Foreign: e.Foreign, Approvable: e.Approvable,
+		Resources: append([]string{}, e.Resources...), Feed: e.Feed,
+	}
+	if seconds := e.Duration.Seconds(); e.DurationKnown {
+		out.DurationSeconds = &seconds
+	}
+	return out
+}
+
+func newEventsJSON(events []imds.Event) []eventJSON {
+	out := []eventJSON{}
+	for _, e := range events {
+		out = append(out, newEventJSON(e))
+	}
+	return out
+}
+
+func addFeedFlag(cmd *cobra.Command, feeds *[]string) {
+	cmd.Flags().StringSliceVar(feeds, "feed", nil, "read only the feeds with these `names`; doctor lists them")
+}
+
+func addAllFlag(cmd *cobra.Command, all *bool) {
+	cmd.Flags().BoolVar(all, "all", false, "Azure: include the events of other VMs in the group")
+}
+
+func (a *app) eventsCommand() *cobra.Command {
+	var options imds.EventsOptions
+	cmd := &cobra.Command{
+		Use:   "events",
+		Short: "List pending preemptions and maintenance",
+		Long: `List the pending events. Exit 0 means that every feed answered. If one did not,
+the others' events are printed and the command fails.
+
+` + azureNote,
+		Example: `  cloudmeta events
+  cloudmeta events --all --timeout 3m -o json`,
+		RunE: a.read(spec{}, func(ctx context.Context, c *imds.Client, _ []string) error {
+			events, err := c.Events(ctx, &options)
+			switch {
+			case err != nil && len(events) == 0:
+				return explainSlowEvents(c, err) // an empty list would read as "none"
+			case a.json():
+				a.printJSON(struct {
+					Events []eventJSON `json:"events"`
+					errorJSON
+				}{newEventsJSON(events), errorJSON{failure.Of(err)}})
+			case len(events) == 0:
+				a.stdout.printf("no events\n")
+			default:
+				a.printEvents(events, options.Foreign)
+			}
+			return a.finish(err)
+		}),
+	}
+	addAllFlag(cmd, &options.Foreign)
+	addFeedFlag(cmd, &options.Feeds)
+	return cmd
+}
+
+func explainSlowEvents(c *imds.Client, err error) error {
+	f := failure.Of(err)
+	if c.Cloud() == imds.Azure && f.Kind == "timeout" && f.Hint == "" {
+		f.Hint = "this is no eviction notice; Azure can take two minutes over a VM's first events request, so try --timeout 3m"
+	}
+	return f
+}
+
+func (a *app) printEvents(events []imds.Event, withMachines bool) {
+	rows := [][]string{{"ID", "KIND", "WHEN", "CODE"}}
+	if withMachines {
+		rows[0] = append(rows[0], "FOR")
+	}
+	for _, e := range events {
+		row := []string{e.ID, string(e.Kind), term.When(e), e.Code}
+		switch {
+		case !withMachines:
+		case e.Foreign:
+			row = append(row, strings.Join(e.Resources, ","))
+		default:
+			row = append(row, "this machine")
+		}
+		rows = append(rows, row)
+	}
+	a.printTable(rows)
+}
+
+func (a *app) approveCommand() *cobra.Command {
+	var options imds.ApproveOptions
+	cmd := &cobra.Command{
+		Use:   "approve ID",
+		Short: "Let an Azure event start now",
+		Long: `Tell Azure that a pending event may start now, ahead of its time. This cannot be
+undone. Another VM's event is refused, and so is one that names several VMs
+unless --shared is given, because approval releases them all.`,
+		Example: `  cloudmeta approve 5B0E7C1A-92D4-4E0B-8C55-1F2A3B4C5D6E`,
+		Args:    arguments(1, 1, "an event's ID, as cloudmeta events lists it"),
+		RunE: a.read(spec{}, func(ctx context.Context, c *imds.Client, args []string) error {
+			id := strings.TrimSpace(args[0])
+			err := c.Approve(ctx, imds.Event{ID: id}, &options)
+			switch f := failure.Of(err); {
+			case errors.Is(err, imds.ErrInvalid) && f.Hint != "":
+				f.Hint += " with --shared"
+				return f
+			case errors.Is(err, imds.ErrNotFound):
+				f.Hint = "cloudmeta events lists the pending ones"
+				return f
+			case err != nil:
+				return err
+			case a.json():
+				a.printJSON(map[string]string{"approved": id})
+			default:
+				a.stdout.printf("approved %s\n", term.Escape(id))
+			}
+			return nil
+		}),
+	}
+	cmd.Flags().BoolVar(&options.Shared, "shared", false, "allow an event that names other VMs too")
+	return cmd
+}

@@ -1,0 +1,149 @@
+package cli
+
+import (
+	"errors"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/failure"
+	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/term"
+	"github.com/cloudmeta/cloudmeta/imds"
+)
+
+const (
+	formatText              = "text"
+	formatJSON              = "json"
+	formatEnv               = "env"
+	formatCredentialProcess = "credential-process"
+
+	auto = "auto"
+)
+
+var (
+	providerNames = []string{auto, "aws", "azure", "gcp", "openstack"}
+	sourceNames   = []string{auto, "drive", "http"}
+)
+
+func (a *app) addGlobalFlags(root *cobra.Command) {
+	flags := root.PersistentFlags()
+	flags.StringVar(&a.provider, "provider", "", "the `cloud`: auto (default), aws, azure, gcp or openstack")
+	flags.StringVar(&a.endpoint, "endpoint", "", "ask the service at this `host:port` or URL")
+	flags.Var(&a.timeout, "timeout", "limit for the whole command, 0 for none (default 10s; check 4s; watch, wait, probe, emulate and demo none)")
+	flags.StringVarP(&a.output, "output", "o", "", "the `format`: text (default) or json")
+	flags.StringVar(&a.configDrive, "config-drive", "", "OpenStack: the drive's `path` (directory, device, image)")
+	flags.StringVar(&a.source, "source", "", "OpenStack: read `from` auto (default), drive or http")
+	flags.BoolVarP(&a.verbose, "verbose", "v", false, "log each request to standard error")
+	complete(root, "provider", providerNames...)
+	complete(root, "source", sourceNames...)
+	complete(root, "output", formatText, formatJSON, formatEnv, formatCredentialProcess)
+}
+
+func complete(cmd *cobra.Command, flag string, choices ...string) {
+	// This fails only for a flag that does not exist.
+	_ = cmd.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions(choices, cobra.ShellCompDirectiveNoFileComp))
+}
+
+// choose returns the choice that text names, in any letter case. No text is the
+// first choice.
+func choose(what, text string, choices []string) (string, error) {
+	switch name := strings.ToLower(strings.TrimSpace(text)); {
+	case name == "":
+		return choices[0], nil
+	case slices.Contains(choices, name):
+		return name, nil
+	}
+	return "", failure.Usage(failure.Choose(choices...), "unknown %s %q", what, text)
+}
+
+// chooseEach is choose for a list. It drops repeats.
+func chooseEach(what string, texts, choices []string) ([]string, error) {
+	var chosen []string
+	for _, text := range texts {
+		name, err := choose(what, text, choices)
+		if err != nil || strings.TrimSpace(text) == "" {
+			return nil, failure.Usage(failure.Choose(choices...), "unknown %s %q", what, text)
+		}
+		if !slices.Contains(chosen, name) {
+			chosen = append(chosen, name)
+		}
+	}
+	return chosen, nil
+}
+
+func (a *app) readGlobalFlags(s spec) (err error) {
+	formats := []string{formatText, formatJSON}
+	if s.format != "" {
+		formats = append(formats, s.format)
+	}
+	if a.output, err = choose("output format", a.output, formats); err != nil {
+		return err
+	}
+	if a.source, err = choose("source", a.source, sourceNames); err != nil {
+		return err
+	}
+	name, err := choose("provider", string(imds.ParseCloud(a.provider)), providerNames)
+	if err != nil {
+		return err
+	}
+	if name != auto {
+		a.cloud = imds.Cloud(name)
+	}
+	if a.configDrive == "" && a.source != "drive" {
+		return nil
+	}
+
+	// Asking for the drive means OpenStack: another cloud would pass it over in silence.
+	named := a.cloud
+	if named == "" {
+		named = imds.ParseCloud(os.Getenv("CLOUDMETA_PROVIDER"))
+	}
+	switch {
+	case a.source == "http":
+		return failure.Usage("leave one of them out", "--source http would not read the --config-drive")
+	case named == "none": // detection reports it
+	case named == "" || named == auto || named == imds.OpenStack:
+		a.cloud = imds.OpenStack
+	default:
+		return failure.Usage("use --provider openstack, or leave the drive out", "the provider is %q, but only OpenStack has a config drive", named)
+	}
+	return nil
+}
+
+// A duration is a flag that is never negative, and knows whether it was given.
+type duration struct {
+	value time.Duration
+	given bool
+}
+
+func (d *duration) Set(text string) error {
+	value, err := time.ParseDuration(strings.TrimSpace(text))
+	switch {
+	case err != nil:
+		return errors.New("want a number with a unit, such as 500ms, 30s, 15m or 2h")
+	case value < 0:
+		return errors.New("must not be negative")
+	}
+	d.value, d.given = value, true
+	return nil
+}
+
+func (d *duration) String() string {
+	if d.value == 0 {
+		return "0"
+	}
+	return term.Duration(d.value)
+}
+
+func (*duration) Type() string { return "duration" }
+
+// or returns the flag's value if it was given, and otherwise the fallback.
+func (d *duration) or(fallback time.Duration) time.Duration {
+	if d.given {
+		return d.value
+	}
+	return fallback
+}

@@ -1,0 +1,218 @@
+package cli
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"runtime"
+	"strings"
+	"sync"
+	"syscall"
+	"text/tabwriter"
+	"time"
+	"unicode"
+	"unicode/utf16"
+
+	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/failure"
+	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/term"
+	"github.com/cloudmeta/cloudmeta/imds"
+)
+
+// A stream is an output that is safe for concurrent use. It keeps its first
+// error for the end of the command, so writers need not check.
+type stream struct {
+	terminal bool
+	ansi     bool // it understands escape sequences
+	style    term.Style
+	broken   chan struct{} // closed by the first error
+
+	mu     sync.Mutex
+	w      io.Writer
+	err    error
+	status bool // the cursor is on a line that the next write replaces
+}
+
+func newStream(w io.Writer, terminal bool) *stream {
+	// The old Windows console shows escape sequences as they are.
+	oldConsole := runtime.GOOS == "windows" && os.Getenv("WT_SESSION") == "" && os.Getenv("TERM") == ""
+	ansi := terminal && os.Getenv("TERM") != "dumb" && !oldConsole
+	return &stream{w: w, terminal: terminal, ansi: ansi, style: term.Style(ansi && os.Getenv("NO_COLOR") == ""), broken: make(chan struct{})}
+}
+
+func (s *stream) Write(p []byte) (int, error) {
+	s.write(string(p), false)
+	return len(p), nil
+}
+
+func (s *stream) printf(format string, args ...any) { s.write(fmt.Sprintf(format, args...), false) }
+
+// setStatus shows a line until the next write. It needs an ANSI terminal.
+func (s *stream) setStatus(line string) { s.write(term.Truncate(line, term.Width), line != "") }
+
+func (s *stream) write(text string, status bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.status {
+		text = "\r\x1b[K" + text
+	}
+	if s.status = status; s.err != nil || text == "" {
+		return
+	}
+	if _, s.err = io.WriteString(s.w, text); s.err != nil {
+		close(s.broken)
+	}
+}
+
+func (s *stream) failure() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.err
+}
+
+func isClosedPipe(err error) bool {
+	const brokenPipe, noData = syscall.Errno(109), syscall.Errno(232)
+	return errors.Is(err, syscall.EPIPE) || runtime.GOOS == "windows" && (errors.Is(err, brokenPipe) || errors.Is(err, noData))
+}
+
+// encodeJSON returns one document and a newline. Unlike encoding/json it escapes
+// every character that could steer a terminal.
+func encodeJSON(v any, indent string) []byte {
+	var raw, out bytes.Buffer
+	enc := json.NewEncoder(&raw)
+	enc.SetEscapeHTML(false)
+	enc.SetIndent("", indent)
+	if err := enc.Encode(v); err != nil {
+		return encodeJSON(errorJSON{failure.Of(err)}, indent)
+	}
+	for _, r := range raw.String() {
+		if r == '\n' || unicode.IsGraphic(r) {
+			out.WriteRune(r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			fmt.Fprintf(&out, `\u%04x`, unit)
+		}
+	}
+	return out.Bytes()
+}
+
+// A timestamp is a time as the command writes it: RFC 3339 in UTC, or empty if
+// it is unknown.
+type timestamp string
+
+func stamp(t time.Time) timestamp {
+	if t.IsZero() {
+		return ""
+	}
+	return timestamp(t.UTC().Format(time.RFC3339))
+}
+
+type errorJSON struct {
+	Error *failure.Failure `json:"error,omitempty"`
+}
+
+func (a *app) json() bool { return a.output == formatJSON }
+
+func (a *app) printJSON(v any) { a.stdout.printf("%s", encodeJSON(v, "  ")) }
+
+// printJSONLine is for output that is read line by line.
+func (a *app) printJSONLine(v any) { a.stdout.printf("%s", encodeJSON(v, "")) }
+
+// printTable aligns and escapes its cells.
+func (a *app) printTable(rows [][]string) {
+	var table strings.Builder
+	w := tabwriter.NewWriter(&table, 0, 0, 2, ' ', 0)
+	for _, row := range rows {
+		for i, cell := range row {
+			if i > 0 {
+				fmt.Fprint(w, "\t")
+			}
+			fmt.Fprint(w, term.Escape(cell))
+		}
+		fmt.Fprintln(w)
+	}
+	_ = w.Flush() // a Builder cannot fail
+	for line := range strings.Lines(table.String()) {
+		a.stdout.printf("%s\n", strings.TrimRight(line, " \n"))
+	}
+}
+
+// printBytes writes data exactly, except to a terminal.
+func (a *app) printBytes(data []byte) {
+	text := string(data)
+	if a.stdout.terminal {
+		escaped := term.EscapeLines(text)
+		if len(escaped) > len(text) {
+			defer a.notef("control characters are shown escaped; redirect the output for the exact bytes")
+		}
+		text = strings.TrimSuffix(escaped, "\n") + "\n"
+	}
+	a.stdout.write(text, false)
+}
+
+// notef tells the user something that is not the result.
+func (a *app) notef(format string, args ...any) { a.remark("", "", fmt.Sprintf(format, args...)) }
+
+// remark writes one line to standard error, and wraps it only for a terminal, so
+// that logs can be searched.
+func (a *app) remark(color term.Color, label, text string) {
+	text = term.Escape(label + text)
+	if a.stderr.terminal {
+		text = term.Wrap(text, 0)
+	}
+	if name := strings.TrimSpace(label); name != "" {
+		text = a.stderr.style.Paint(color, name) + text[len(name):]
+	}
+	a.stderr.printf("%s\n", text)
+}
+
+func (a *app) noteStale(f imds.Freshness) {
+	if !f.Stale {
+		return
+	}
+	text := "this is the best value known, and may be out of date"
+	if f.RefreshErr != nil {
+		text += ": " + failure.Cause(f.RefreshErr)
+	}
+	a.remark(term.Yellow, "stale: ", text)
+}
+
+func (a *app) complain(f *failure.Failure) {
+	a.remark(term.Red, "cloudmeta: ", f.Message)
+	hint := f.Hint
+	if hint == "" && (f.Kind == "unavailable" || f.Kind == "timeout") {
+		hint = "cloudmeta doctor looks for the cause"
+	}
+	if hint != "" {
+		a.remark(term.Bold, "hint: ", hint)
+	}
+}
+
+// fail reports a failure that comes with no result.
+func (a *app) fail(err error) exitCode {
+	f := failure.Of(err)
+	if a.json() {
+		a.printJSONLine(errorJSON{f})
+	}
+	return a.failAfterResult(f)
+}
+
+// failAfterResult reports a failure that any JSON output has included already.
+func (a *app) failAfterResult(f *failure.Failure) exitCode {
+	// JSON that goes to a program may never be seen by a person.
+	if f.Kind != failure.KindCanceled && (!a.json() || !a.stdout.terminal) {
+		a.complain(f)
+	}
+	return exitFor(f.Kind)
+}
+
+// finish ends a command that has printed a result, which err says is partial.
+func (a *app) finish(err error) error {
+	if err == nil {
+		return nil
+	}
+	return a.failAfterResult(failure.Of(err))
+}

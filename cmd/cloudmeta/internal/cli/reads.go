@@ -1,0 +1,186 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"net/netip"
+	"slices"
+	"strconv"
+
+	"github.com/spf13/cobra"
+
+	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/failure"
+	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/term"
+	"github.com/cloudmeta/cloudmeta/imds"
+	"github.com/cloudmeta/cloudmeta/openstack"
+)
+
+func (a *app) networkCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "network",
+		Short: "Print the machine's IP addresses",
+		Long: `Print the machine's IP addresses, in the cloud's own order. If only some can be
+read, they are printed and the command fails.`,
+		Example: `  cloudmeta network
+  cloudmeta network -o json | jq -r '.addresses[] | select(.public).ip'`,
+		RunE: a.read(spec{}, func(ctx context.Context, c *imds.Client, _ []string) error {
+			network, err := c.Network(ctx)
+			if err != nil && len(network.Addresses) == 0 {
+				return err
+			}
+			if a.json() {
+				a.printJSON(newNetworkJSON(network, err))
+			} else {
+				rows := [][]string{{"ADDRESS", "KIND", "INTERFACE", "MAC"}}
+				for _, address := range network.Addresses {
+					kind := "private"
+					if address.Public {
+						kind = "public"
+					} else if address.Primary {
+						kind = "primary"
+					}
+					rows = append(rows, []string{address.IP.String(), kind, strconv.Itoa(address.Interface), cmp.Or(address.MAC, "-")})
+				}
+				a.printTable(rows)
+			}
+			a.noteStale(network.Freshness)
+			return a.finish(err)
+		}),
+	}
+}
+
+type networkJSON struct {
+	Addresses []addressJSON `json:"addresses"`
+	Stale     bool          `json:"stale"`
+	errorJSON
+}
+
+type addressJSON struct {
+	IP        netip.Addr `json:"ip"`
+	Public    bool       `json:"public"`
+	Primary   bool       `json:"primary"`
+	Interface int        `json:"interface"`
+	MAC       string     `json:"mac,omitempty"`
+}
+
+func newNetworkJSON(n imds.Network, err error) networkJSON {
+	out := networkJSON{[]addressJSON{}, n.Stale, errorJSON{failure.Of(err)}}
+	for _, a := range n.Addresses {
+		out.Addresses = append(out.Addresses, addressJSON{a.IP, a.Public, a.Primary, a.Interface, a.MAC})
+	}
+	return out
+}
+
+func (a *app) tagsCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "tags",
+		Short: "Print the machine's tags",
+		Long: `Print the machine's tags as KEY=VALUE lines: on GCP its custom metadata, and on
+OpenStack its properties. AWS hides tags unless access to them is switched on.`,
+		Example: `  cloudmeta tags -o json | jq -r .tags.team`,
+		RunE: a.read(spec{}, func(ctx context.Context, c *imds.Client, _ []string) error {
+			tags, err := c.Tags(ctx)
+			if err != nil {
+				return err
+			}
+			if a.json() {
+				a.printJSON(struct {
+					Tags  map[string]string `json:"tags"`
+					Stale bool              `json:"stale"`
+				}{tags.Values, tags.Stale})
+			} else {
+				for _, key := range slices.Sorted(maps.Keys(tags.Values)) {
+					a.stdout.printf("%s\n", term.Escape(key+"="+tags.Values[key]))
+				}
+			}
+			a.noteStale(tags.Freshness)
+			return nil
+		}),
+	}
+}
+
+func (a *app) sshKeysCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:     "ssh-keys",
+		Short:   "Print the machine's public SSH keys",
+		Long:    "Print the machine's public SSH keys, as lines for an authorized_keys file.",
+		Example: `  cloudmeta ssh-keys | ssh-keygen -l -f -`,
+		RunE: a.read(spec{}, func(ctx context.Context, c *imds.Client, _ []string) error {
+			keys, err := c.SSHKeys(ctx)
+			if err != nil {
+				return err
+			}
+			if a.json() {
+				a.printJSON(map[string][]string{"ssh_keys": append([]string{}, keys...)})
+				return nil
+			}
+			for _, key := range keys {
+				a.stdout.printf("%s\n", term.EscapeLines(key))
+			}
+			return nil
+		}),
+	}
+}
+
+func (a *app) userDataCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "user-data",
+		Short: "Write the data given to the machine at launch",
+		Long: `Write the exact bytes given to the machine at launch, whatever the output
+format. They may be compressed. With no user data, exit 3.`,
+		Example: `  cloudmeta user-data | gzip -dcf`,
+		RunE: a.read(spec{}, func(ctx context.Context, c *imds.Client, _ []string) error {
+			data, err := c.UserData(ctx)
+			if err == nil {
+				a.printBytes(data)
+			}
+			return err
+		}),
+	}
+}
+
+func (a *app) getCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "get PATH",
+		Short: "Write the bytes at any path of the service",
+		Long: `Write the exact bytes at a path from the service's root, whatever the output
+format. The token, headers and API version are added; the path takes no query.`,
+		Example: `  cloudmeta get /latest/meta-data/ami-id                  # AWS
+  cloudmeta get /metadata/instance/compute/vmSize         # Azure
+  cloudmeta get /computeMetadata/v1/instance/cpu-platform # GCP
+  cloudmeta get /openstack/latest/vendor_data.json        # OpenStack`,
+		Args: arguments(1, 1, "a path"),
+		RunE: a.read(spec{}, func(ctx context.Context, c *imds.Client, args []string) error {
+			data, err := c.Get(ctx, args[0])
+			if err == nil {
+				a.printBytes(data)
+			}
+			return err
+		}),
+	}
+}
+
+func (a *app) detectCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "detect",
+		Short: "Print which cloud this is",
+		Long: `Print aws, azure, gcp or openstack, or exit 8, within 2 s. Where the firmware
+or a setting names the cloud, the service is not asked and may yet be down.`,
+		Example: `  cloud=$(cloudmeta detect) || echo "not on a cloud"`,
+		RunE: a.read(spec{}, func(ctx context.Context, c *imds.Client, _ []string) error {
+			if a.source == string(openstack.SourceDrive) {
+				// OpenStack was taken for granted, which holds only if there is a drive.
+				if _, err := c.Instance(ctx); err != nil {
+					return err
+				}
+			}
+			if a.json() {
+				a.printJSON(map[string]imds.Cloud{"cloud": c.Cloud()})
+			} else {
+				a.stdout.printf("%s\n", c.Cloud())
+			}
+			return nil
+		}),
+	}
+}

@@ -1,0 +1,214 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/cloudmeta/cloudmeta/azure"
+	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/failure"
+	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/term"
+	"github.com/cloudmeta/cloudmeta/imds"
+	"github.com/cloudmeta/cloudmeta/openstack"
+)
+
+var waitNames = []string{"instance", "network", "credentials"}
+
+func (a *app) waitCommand() *cobra.Command {
+	var wanted []string
+	var credentials imds.CredentialsOptions
+	cmd := &cobra.Command{
+		Use:   "wait",
+		Short: "Block until metadata can be read",
+		Long: `Block until metadata can be read, for boot scripts and init containers. It rides
+out outages, partial answers and an identity that is not attached yet, and says
+on standard error what it is waiting for.
+
+There is no limit unless --timeout gives one. Then the exit code is that of the
+last failure.`,
+		Example: `  cloudmeta wait --timeout 5m
+  cloudmeta wait --for network,credentials && exec ./server`,
+		Args: cobra.MatchAll(arguments(0, 0, ""), func(*cobra.Command, []string) (err error) {
+			if len(wanted) == 0 {
+				return failure.Usage(failure.Choose(waitNames...), "--for names nothing")
+			}
+			wanted, err = chooseEach("--for value", wanted, waitNames)
+			return err
+		}),
+		RunE: a.run(spec{}, func(ctx context.Context, _ []string) error {
+			w := &waiter{app: a, start: time.Now(), ready: []string{}}
+			stop := w.showProgress(ctx)
+			err := w.waitFor(ctx, wanted, &credentials)
+			stop()
+			waited := time.Since(w.start)
+			if a.json() {
+				a.printJSON(struct {
+					Ready    []string `json:"ready"`
+					Stale    bool     `json:"stale"`
+					WaitedMS float64  `json:"waited_ms"`
+					errorJSON
+				}{w.ready, w.stale, term.Milliseconds(waited), errorJSON{failure.Of(err)}})
+			} else if err == nil {
+				a.stdout.printf("ready after %s: %s\n", term.Duration(waited), strings.Join(w.ready, ", "))
+			}
+			return a.finish(err)
+		}),
+	}
+	cmd.Flags().StringSliceVar(&wanted, "for", waitNames[:1], "the `reads` to wait for: instance, network, credentials")
+	complete(cmd, "for", waitNames...)
+	addCredentialFlags(cmd, &credentials)
+	return cmd
+}
+
+type waiter struct {
+	*app
+	start time.Time
+	ready []string
+	stale bool
+
+	mu           sync.Mutex
+	what, reason string
+}
+
+func (w *waiter) waitFor(ctx context.Context, wanted []string, credentials *imds.CredentialsOptions) error {
+	if err := w.checkDrive(ctx); err != nil {
+		return err
+	}
+	options := w.options()
+	options.BreakAfter = -1 // there is nothing else to do but ask
+	var c *imds.Client
+	err := w.persist(ctx, "a cloud", func(ctx context.Context) (err error) {
+		c, err = w.find(ctx, openstack.Source(w.source), options)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	defer c.Close()
+
+	for _, what := range wanted {
+		var freshness imds.Freshness
+		err := w.persist(ctx, what, func(ctx context.Context) error {
+			switch what {
+			case "network":
+				network, err := c.Network(ctx)
+				freshness = network.Freshness
+				return err
+			case "credentials":
+				creds, err := c.Credentials(ctx, credentials)
+				freshness = creds.Freshness
+				return err
+			}
+			instance, err := c.Instance(ctx)
+			freshness = instance.Freshness
+			return err
+		})
+		if err != nil {
+			return err
+		}
+		w.noteStale(freshness)
+		w.ready, w.stale = append(w.ready, what), w.stale || freshness.Stale
+	}
+	return nil
+}
+
+// persist repeats try until it works, or fails in a way that time cannot mend.
+//
+// A call names its cause only when it ends, so the first is short. Each one that
+// the service never answered doubles the next, so that a slow service is heard.
+func (w *waiter) persist(ctx context.Context, what string, try func(context.Context) error) error {
+	const firstBudget, longestBudget, pause = 2 * time.Second, 2 * time.Minute, time.Second
+	w.setProgress(what, nil)
+	var last error
+	for budget := firstBudget; ; {
+		start := time.Now()
+		tryCtx, cancel := context.WithTimeout(ctx, budget)
+		err := try(tryCtx)
+		cancel()
+		if err == nil || isFinal(err) {
+			return err
+		}
+		// A try that --timeout cut short knows less than the one before it.
+		if last == nil || ctx.Err() == nil {
+			last = err
+			w.setProgress(what, err)
+		}
+		if failure.Status(err) == 0 {
+			budget = min(2*budget, longestBudget)
+		}
+		wait := pause - time.Since(start)
+		if e := (*imds.Error)(nil); errors.As(err, &e) {
+			wait = max(wait, e.RetryAfter)
+		}
+		select {
+		case <-time.After(wait):
+		case <-ctx.Done():
+		}
+		if interrupted(ctx) {
+			return ctx.Err()
+		} else if ctx.Err() != nil {
+			f := failure.Of(last)
+			f.Message = fmt.Sprintf("gave up waiting for %s after %s: %s", what, term.Duration(time.Since(w.start)), f.Message)
+			return f
+		}
+	}
+}
+
+func isFinal(err error) bool {
+	return errors.Is(err, azure.ErrSeveralIdentities) ||
+		slices.Contains([]string{failure.KindUsage, failure.KindCanceled, "disabled", "unsupported"}, failure.Of(err).Kind)
+}
+
+// setProgress logs each new reason once, so that a stuck boot explains itself.
+func (w *waiter) setProgress(what string, err error) {
+	reason := ""
+	if errors.Is(err, imds.ErrNotDetected) {
+		reason = "none is detected yet" // the probes' details differ every time
+	} else if err != nil {
+		reason = failure.Cause(err)
+	}
+	w.mu.Lock()
+	news := reason != "" && reason != w.reason
+	w.what, w.reason = what, reason
+	w.mu.Unlock()
+	if news {
+		w.notef("waiting for %s: %s", what, reason)
+		if hint := failure.Of(err).Hint; hint != "" {
+			w.remark(term.Bold, "hint: ", hint)
+		}
+	}
+}
+
+// showProgress keeps a line moving on a terminal until stop is called.
+func (w *waiter) showProgress(ctx context.Context) (stop func()) {
+	if !w.stderr.ansi {
+		return func() {}
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	var running sync.WaitGroup
+	running.Go(func() {
+		defer w.stderr.setStatus("")
+		const frames = `|/-\`
+		for frame := 0; ; frame++ {
+			select {
+			case <-ctx.Done():
+				return
+			case <-time.After(200 * time.Millisecond):
+			}
+			w.mu.Lock()
+			what := w.what
+			w.mu.Unlock()
+			w.stderr.setStatus(fmt.Sprintf("%c waiting for %s (%s)", frames[frame%len(frames)], what, time.Since(w.start).Truncate(time.Second)))
+		}
+	})
+	return func() {
+		cancel()
+		running.Wait()
+	}
+}

@@ -1,0 +1,52 @@
+// Command cloudmeta reads, watches and diagnoses the instance metadata service
+// of AWS, Azure, GCP or OpenStack. Run "cloudmeta help" for its commands.
+package main
+
+import (
+	"context"
+	"os"
+	"os/signal"
+	"runtime"
+	"syscall"
+
+	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/cli"
+	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/failure"
+	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/hook"
+)
+
+func main() {
+	// Being killed by SIGPIPE would orphan a program that watch has started.
+	// Ignoring the signal would pass that setting on to the program.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+
+	ctx, cancel := context.WithCancel(context.Background())
+	signals, received := make(chan os.Signal, 1), make(chan os.Signal, 1)
+	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
+	go func() {
+		received <- <-signals
+		signal.Stop(signals) // a second signal kills
+		cancel()
+	}()
+
+	code := cli.Run(ctx, os.Args[1:], cli.System{
+		Stdout: os.Stdout, StdoutIsTerminal: isTerminal(os.Stdout), StdoutClosed: readerGone(os.Stdout),
+		Stderr: os.Stderr, StderrIsTerminal: isTerminal(os.Stderr),
+		Exec: hook.Process(os.Stderr),
+	})
+	if code == failure.ExitCanceled && ctx.Err() != nil && <-received == syscall.SIGTERM {
+		code = 128 + int(syscall.SIGTERM)
+	}
+	os.Exit(code)
+}
+
+func isTerminal(f *os.File) bool {
+	info, err := f.Stat()
+	if err != nil || info.Mode()&os.ModeCharDevice == 0 {
+		return false
+	}
+	if runtime.GOOS == "windows" {
+		return true // SameFile cannot tell devices apart there
+	}
+	null, err := os.Stat(os.DevNull)
+	return err != nil || !os.SameFile(info, null)
+}
