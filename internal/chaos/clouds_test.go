@@ -1,0 +1,173 @@
+package chaos
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/cloudmeta/cloudmeta/aws"
+	"github.com/cloudmeta/cloudmeta/azure"
+	"github.com/cloudmeta/cloudmeta/gcp"
+	"github.com/cloudmeta/cloudmeta/imds"
+	"github.com/cloudmeta/cloudmeta/imds/imdstest"
+	"github.com/cloudmeta/cloudmeta/openstack"
+)
+
+// A cloud is what the tests know of one service, from its protocol.
+type cloud struct {
+	name     imds.Cloud
+	server   func() *imdstest.Server
+	provider func() imds.Provider
+	ops      []op
+	feeds    []feed
+	targets  []string // parts of paths, for a fault to aim at
+	leaf     string   // a path for Get
+	lies     []lie
+}
+
+type feed struct {
+	name, path string
+	needs      string // a path that must have answered before this one can be read
+	interval   time.Duration
+	preemption bool
+	list       bool // it holds many events, each with an ID
+	kinds      map[string]imds.EventKind
+}
+
+// A lie is a fault that no client can tell from a true answer. It is injected
+// like any other. Once one has been told, the checks on its subject allow for it.
+type lie struct {
+	form    form
+	path    string
+	subject string // an op or a feed
+	// opaque is set if the lie can stand for any value. Otherwise it can only make
+	// something seem absent.
+	opaque bool
+}
+
+const awsTokenPath = "/latest/api/token"
+
+var reads = []op{opInstance, opNetwork, opTags, opUserData, opSSHKeys, opGet}
+
+var onAWS = &cloud{
+	name: imds.AWS, server: imdstest.NewAWS, provider: func() imds.Provider { return aws.Provider(nil) },
+	ops: slices.Concat(reads, []op{opCredentials, opCredentials, opAttest, opEvents}),
+	feeds: []feed{
+		{name: aws.FeedSpot, path: "spot/instance-action", needs: awsTokenPath, interval: time.Second, preemption: true,
+			kinds: map[string]imds.EventKind{"terminate": imds.KindPreempt, "stop": imds.KindPreempt, "hibernate": imds.KindPreempt}},
+		{name: aws.FeedRebalance, path: "recommendations/rebalance", needs: awsTokenPath, interval: 5 * time.Second,
+			kinds: map[string]imds.EventKind{"rebalance": imds.KindAdvisory}},
+		{name: aws.FeedMaintenance, path: "maintenance/scheduled", needs: awsTokenPath, interval: 5 * time.Second, list: true,
+			kinds: map[string]imds.EventKind{
+				"instance-retirement": imds.KindTerminate, "instance-stop": imds.KindStop,
+				"system-reboot": imds.KindReboot, "system-maintenance": imds.KindOther,
+			}},
+		{name: aws.FeedAutoScaling, path: "target-lifecycle-state", needs: awsTokenPath, interval: 5 * time.Second,
+			kinds: map[string]imds.EventKind{
+				"Terminated": imds.KindTerminate, "Warmed:Stopped": imds.KindStop, "Standby": imds.KindAdvisory, "InService": idle,
+			}},
+	},
+	targets: []string{awsTokenPath, awsTokenPath, "identity/document", "hostname", "/macs/", "local-ipv4s", "tags/instance", "security-credentials", "user-data"},
+	leaf:    "/latest/meta-data/ami-id",
+	lies: []lie{
+		// 404 is how EC2 says "no event", and how it leaves out any optional key.
+		{form: notFound, path: "spot/instance-action", subject: aws.FeedSpot},
+		{form: notFound, path: "recommendations/rebalance", subject: aws.FeedRebalance},
+		{form: notFound, path: "maintenance/scheduled", subject: aws.FeedMaintenance},
+		{form: notFound, path: "target-lifecycle-state", subject: aws.FeedAutoScaling},
+		{form: notFound, path: "/hostname", subject: "instance"},
+		{form: notFound, path: "instance-life-cycle", subject: "instance"},
+		{form: notFound, path: "/macs/0", subject: "network"},
+		{form: notFound, path: "tags/instance", subject: "tags"},
+		{form: notFound, path: "public-keys", subject: "ssh_keys"},
+		// An instance can have no tags, and a tag or user data can hold anything.
+		{form: empty, path: "tags/instance", subject: "tags", opaque: true},
+		{form: blank, path: "tags/instance", subject: "tags", opaque: true},
+		{form: junk | hollow, path: "tags/instance/", subject: "tags", opaque: true},
+		{form: junk | hollow | blank, path: "user-data", subject: "user_data", opaque: true},
+	},
+}
+
+var onAzure = &cloud{
+	name: imds.Azure, server: imdstest.NewAzure, provider: func() imds.Provider { return azure.Provider(nil) },
+	ops: slices.Concat(reads, []op{opCredentials, opCredentials, opAttest, opEvents}),
+	feeds: []feed{
+		{name: azure.FeedScheduledEvents, path: "scheduledevents", needs: "/metadata/instance", interval: time.Second, preemption: true, list: true,
+			kinds: map[string]imds.EventKind{
+				"Preempt": imds.KindPreempt, "Terminate": imds.KindTerminate, "Reboot": imds.KindReboot,
+				"Redeploy": imds.KindRedeploy, "Freeze": imds.KindPause, "NewKind": imds.KindOther,
+			}},
+	},
+	targets: []string{"/metadata/instance", "loadbalancer", "oauth2/token", "attested"},
+	leaf:    "/metadata/instance/compute/vmId",
+	lies: []lie{
+		// A version that has not been rolled out gives 404, and the older one says less.
+		{form: notFound, path: "/metadata/instance", subject: "instance"},
+		// 404 is how Azure says that there is no load balancer.
+		{form: notFound, path: "loadbalancer", subject: "network"},
+	},
+}
+
+var onGCP = &cloud{
+	name: imds.GCP, server: imdstest.NewGCP, provider: func() imds.Provider { return gcp.Provider(nil) },
+	ops: slices.Concat(reads, []op{opCredentials, opCredentials, opAttest, opEvents}),
+	feeds: []feed{
+		{name: gcp.FeedPreempted, path: "instance/preempted", interval: 2 * time.Second, preemption: true,
+			kinds: map[string]imds.EventKind{"preempted": imds.KindPreempt}},
+		{name: gcp.FeedMaintenanceEvent, path: "maintenance-event", interval: 5 * time.Second,
+			kinds: map[string]imds.EventKind{"MIGRATE_ON_HOST_MAINTENANCE": imds.KindPause, "TERMINATE_ON_HOST_MAINTENANCE": imds.KindStop}},
+		{name: gcp.FeedUpcomingMaintenance, path: "upcoming-maintenance", needs: "scheduling/preemptible", interval: 5 * time.Second,
+			kinds: map[string]imds.EventKind{"upcoming-maintenance": imds.KindAdvisory}},
+		{name: gcp.FeedShutdownDetails, path: "shutdown-details", needs: "scheduling/preemptible", interval: 5 * time.Second,
+			kinds: map[string]imds.EventKind{"STOPPED": imds.KindStop, "DELETED": imds.KindTerminate}},
+	},
+	targets: []string{"instance/id", "hostname", "network-interfaces", "attributes", "/token", "scheduling/preemptible"},
+	leaf:    "/computeMetadata/v1/instance/zone",
+	lies: []lie{
+		// Not every VM has these two keys, and the idle form of the second is not documented.
+		{form: notFound, path: "upcoming-maintenance", subject: gcp.FeedUpcomingMaintenance},
+		{form: notFound | hollow, path: "shutdown-details", subject: gcp.FeedShutdownDetails},
+		// GKE and Cloud Run leave these out.
+		{form: notFound, path: "instance/name", subject: "instance"},
+		{form: notFound, path: "instance/hostname", subject: "instance"},
+		{form: notFound, path: "machine-type", subject: "instance"},
+		{form: notFound, path: "scheduling/preemptible", subject: "instance"},
+		{form: notFound, path: "attributes/", subject: "tags"},
+		// Any object of strings is a set of attributes, and user data can hold anything.
+		{form: junk | hollow, path: "attributes/", subject: "tags", opaque: true},
+		{form: junk | hollow, path: "attributes/", subject: "ssh_keys"},
+		{form: junk | hollow | blank, path: "attributes/", subject: "user_data", opaque: true},
+	},
+}
+
+var onOpenStack = &cloud{
+	name: imds.OpenStack, server: imdstest.NewOpenStack, provider: func() imds.Provider { return openstack.Provider(nil) },
+	ops:     reads,
+	targets: []string{"meta_data.json", "network_data.json", "user_data", "/latest/meta-data/", "public-ipv4"},
+	leaf:    "/latest/meta-data/hostname",
+	lies: []lie{
+		// Some clouds serve no EC2 tree or no network data, and {} is an instance with no ports.
+		{form: notFound, path: "instance-type", subject: "instance"},
+		{form: notFound, path: "-ipv4", subject: "network"},
+		{form: notFound | hollow, path: "network_data.json", subject: "network"},
+		// An empty 200 is how Nova says that there is no floating address.
+		{form: empty, path: "public-ipv4", subject: "network"},
+		{form: junk | hollow | blank, path: "user_data", subject: "user_data", opaque: true},
+	},
+}
+
+var clouds = []*cloud{onAWS, onAzure, onGCP, onOpenStack}
+
+// idle is the kind of a value that is no event.
+const idle imds.EventKind = ""
+
+func (c *cloud) feed(name string) (feed, bool) {
+	i := slices.IndexFunc(c.feeds, func(f feed) bool { return f.name == name })
+	if i < 0 {
+		return feed{}, false
+	}
+	return c.feeds[i], true
+}
+
+// overlap reports whether a request's path could hold both parts.
+func overlap(a, b string) bool { return strings.Contains(a, b) || strings.Contains(b, a) }

@@ -1,0 +1,319 @@
+package chaos
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"reflect"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/cloudmeta/cloudmeta/imds"
+)
+
+const (
+	// missedAfter is how long an event may stand, on a healthy service, unknown.
+	missedAfter = 10 * time.Second
+	// feedsRecoverIn is for a preemption feed. The others may add their interval.
+	feedsRecoverIn = 3 * time.Second
+	// settledAfter is when no request from before can be left, not even a long poll.
+	settledAfter = 20 * time.Second
+	blindAfter   = 7 * time.Second
+	margin       = 100 * time.Millisecond
+)
+
+var labelValue = regexp.MustCompile(`^[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$`)
+
+// A watchJudge holds one watcher to the promises about events.
+type watchJudge struct {
+	*record
+	w       *watch
+	name    string
+	chosen  []feed
+	left    time.Duration // after this the watcher is owed nothing
+	stories map[eventKey][]version
+}
+
+func (r *record) judgeWatches() {
+	stories := make(map[eventKey][]version)
+	for key := range r.truth {
+		stories[key] = r.apparent(key)
+	}
+	for i, w := range r.watches {
+		j := watchJudge{record: r, w: w, name: fmt.Sprint("watcher ", i), left: min(w.ended, w.from+w.stay, r.closed, r.now()), stories: stories}
+		for _, f := range r.cloud.feeds {
+			if w.feeds == nil || slices.Contains(w.feeds, f.name) {
+				j.chosen = append(j.chosen, f)
+			}
+		}
+		j.deltas()
+		j.truthfulness()
+		j.timeliness()
+		j.blindness()
+		j.ending()
+	}
+}
+
+func (j watchJudge) wants(key eventKey) bool {
+	return slices.ContainsFunc(j.chosen, func(f feed) bool { return f.name == key.feed }) &&
+		(j.w.foreign || !slices.ContainsFunc(j.truth[key], func(v version) bool { return v.foreign }))
+}
+
+// deltas requires each update to follow from the one before.
+func (j watchJudge) deltas() {
+	view := map[string]imds.Event{}
+	id := func(e imds.Event) string { return e.Feed + "/" + e.ID }
+	for n, u := range j.w.updates {
+		for _, e := range u.Added {
+			if _, known := view[id(e)]; known {
+				j.fail("added twice", u.at, "%s already had %s", j.name, id(e))
+			}
+			if !labelValue.MatchString(e.ID) {
+				j.fail("wrong delta", u.at, "%q is no label value", e.ID)
+			}
+			view[id(e)] = e
+		}
+		for _, e := range u.Changed {
+			if old, known := view[id(e)]; !known || reflect.DeepEqual(old, e) {
+				j.fail("wrong delta", u.at, "%s was told that %s changed, from %+v", j.name, id(e), old)
+			}
+			view[id(e)] = e
+		}
+		for _, e := range u.Removed {
+			if _, known := view[id(e)]; !known {
+				j.fail("wrong delta", u.at, "%s never had %s, which was removed", j.name, id(e))
+			}
+			delete(view, id(e))
+		}
+		differs := func(e imds.Event) bool { return !reflect.DeepEqual(view[id(e)], e) }
+		if len(view) != len(u.Pending) || slices.ContainsFunc(u.Pending, differs) {
+			j.fail("wrong delta", u.at, "%s has pending %+v, but the changes add up to %+v", j.name, u.Pending, view)
+		}
+
+		next := j.left
+		if n+1 < len(j.w.updates) {
+			next = j.w.updates[n+1].at
+		}
+		if due := u.at + j.w.body + j.w.resync; j.w.resync > 0 && len(u.Pending) > 0 && next > due {
+			j.fail("no resync", due, "%s has events pending, and no update since %v", j.name, u.at)
+		}
+	}
+}
+
+// truthfulness requires what the watcher hears of each event to be a part of the
+// service's own story of it, in the same order.
+func (j watchJudge) truthfulness() {
+	place, slack := map[eventKey]int{}, j.slack()
+	hear := func(at time.Duration, key eventKey, f fact) {
+		story, from := j.stories[key], place[key]
+		matches := func(v version) bool { return v.fact == f && v.from <= at }
+		switch i := slices.IndexFunc(story[min(from, len(story)):], matches); {
+		case f.stands() && (!j.wants(key) || !slices.ContainsFunc(story, matches)):
+			j.fail("invented", at, "%s heard %v %+v, which was never published for it", j.name, key, f)
+		case i >= 0:
+			place[key] += i
+		case f.stands():
+			j.fail("added twice", at, "%s heard %v %+v again, after it had changed or gone", j.name, key, f)
+		default:
+			j.fail("falsely removed", at, "%s lost %v, which still stands", j.name, key)
+		}
+	}
+	for _, u := range j.w.updates {
+		// An event can give way to another under the same key, so removals go first.
+		added := j.facts(u.Added)
+		pending := j.facts(u.Pending)
+		for key, f := range j.facts(u.Removed) {
+			if _, fleeting := added[key]; fleeting {
+				hear(u.at, key, f)
+			}
+			hear(u.at, key, fact{})
+		}
+		for key, f := range pending {
+			hear(u.at, key, f)
+		}
+
+		if u.Err != nil {
+			j.judgeError(u.at, j.name, u.Err)
+			if errors.Is(u.Err, context.Canceled) || errors.Is(u.Err, context.DeadlineExceeded) {
+				j.fail("wrong error", u.at, "%s got the error of a context that is not its own: %v", j.name, u.Err)
+			}
+		} else if u.AsOf.IsZero() {
+			j.fail("empty success", u.at, "%s has no error, yet a feed has never answered", j.name)
+		}
+		if u.AsOf.IsZero() {
+			continue
+		}
+		for _, key := range j.keys() {
+			if asOf := u.AsOf.Sub(j.start); j.wants(key) && u.Err == nil && !held(j.stories[key], pending[key], asOf-slack, u.at) {
+				j.fail("empty success", u.at, "%s has %v as %+v, which it has not been since AsOf (%v)", j.name, key, pending[key], asOf)
+			}
+		}
+	}
+}
+
+// viewAt returns the last update by a time, and when the loop is free for the next.
+func (j watchJudge) viewAt(at time.Duration) (last *update, free time.Duration) {
+	for i := range j.w.updates {
+		if j.w.updates[i].at <= at {
+			last = &j.w.updates[i]
+		}
+	}
+	if last == nil {
+		return &update{Update: imds.Update{Err: errNoUpdate}}, at
+	}
+	return last, max(at, last.at+j.w.body)
+}
+
+var errNoUpdate = errors.New("no update yet")
+
+// timeliness requires each state that lasted, while its feed was healthy, to
+// reach the watcher in time.
+func (j watchJudge) timeliness() {
+	var unwell []interval
+	for _, f := range j.chosen {
+		healthy := j.healthy(f)
+		for _, h := range gaps(slices.Clone(healthy)) {
+			if h.from < h.until || h.from > -never && h.from < never {
+				unwell = append(unwell, interval{h.from, h.until + f.recoversIn()})
+			}
+		}
+		for _, key := range j.keys() {
+			if key.feed != f.name || !j.wants(key) {
+				continue
+			}
+			for _, v := range j.truth[key] {
+				for _, h := range healthy {
+					from, until := max(v.from, h.from, j.w.from), min(v.until, h.until)
+					bound := f.recoversIn()
+					if v.from-max(h.from, j.w.from) > settledAfter {
+						bound = j.promptly(f)
+					}
+					if j.requireKnown("missed", key, v, from+missedAfter, until) {
+						j.requireKnown("late", key, v, from+bound, until)
+					}
+				}
+			}
+		}
+	}
+
+	for _, well := range gaps(append(unwell, interval{-never, j.w.from + missedAfter})) {
+		_, at := j.viewAt(well.from)
+		for _, u := range append([]update{{at: at}}, j.w.updates...) {
+			if last, _ := j.viewAt(u.at); u.at >= at && u.at < min(well.until, j.left) && last.Err != nil {
+				j.fail("blind by choice", u.at, "the feeds are healthy, but %s has: %v", j.name, last.Err)
+			}
+		}
+	}
+}
+
+func (f feed) recoversIn() time.Duration {
+	if f.preemption {
+		return feedsRecoverIn
+	}
+	return feedsRecoverIn + f.interval
+}
+
+// promptly is the time to hear of a change when nothing has gone wrong.
+func (j watchJudge) promptly(f feed) time.Duration {
+	if j.cloud == onGCP && f.preemption && !j.noLongPoll {
+		return 50 * time.Millisecond
+	}
+	return f.interval + margin
+}
+
+// requireKnown reports whether the watcher had the version by the time due, or as
+// soon after as its loop was free. It asks nothing unless due is before until.
+func (j watchJudge) requireKnown(invariant string, key eventKey, v version, due, until time.Duration) bool {
+	before, free := j.viewAt(due)
+	if due >= until || free >= j.left {
+		return true
+	}
+	after, _ := j.viewAt(free)
+	got := j.facts(after.Pending)[key]
+	if free >= until {
+		// It may have moved on meanwhile, but the watcher must hear that it stood.
+		heard := j.facts(slices.Concat(before.Pending, after.Added, after.Pending))
+		if !v.stands() || heard[key].stands() {
+			return true
+		}
+	} else if got == v.fact {
+		return true
+	}
+	j.fail(invariant, free, "%v has been %+v since %v, but %s has %+v", key, v.fact, v.from, j.name, got)
+	return false
+}
+
+// blindness requires the watcher to be told when a feed has had no usable answer.
+func (j watchJudge) blindness() {
+	for _, f := range j.chosen {
+		answers := []time.Duration{j.w.from, never}
+		for _, x := range j.exchanges {
+			// On GCP a 404 counts only once another key has shown that this is a VM.
+			relevant := strings.Contains(x.path, f.path) || j.cloud == onGCP && f.needs != "" && strings.Contains(x.path, f.needs)
+			if x.ended > j.w.from && usable(x) && relevant {
+				answers = append(answers, x.ended)
+			}
+		}
+		slices.Sort(answers)
+		for i, answered := range answers[:len(answers)-1] {
+			due, until := answered+f.interval+blindAfter+margin, min(answers[i+1], j.left)
+			if due >= until {
+				continue
+			}
+			_, at := j.viewAt(due)
+			if last, _ := j.viewAt(at); at < until && (last.Err == nil || errors.Is(last.Err, errNoUpdate)) {
+				j.fail("blind unawares", at, "%s has not been told that %s is unheard since %v", j.name, f.name, answered)
+			}
+		}
+	}
+}
+
+// ending requires the watch to end when it should, and only then.
+func (j watchJudge) ending() {
+	w := j.w
+	cancelled := w.from + w.stay
+	due := cancelled
+	if _, free := j.viewAt(j.closed); j.closed < cancelled {
+		due = min(due, max(free, w.from))
+	}
+	broke := w.turns > 0 && len(w.updates) == w.turns
+	if broke {
+		due = w.updates[w.turns-1].at
+	}
+	if w.ended > due && due < j.now() {
+		j.fail("past deadline", due, "%s should have ended, and went on until %v", j.name, w.ended)
+	}
+	switch {
+	case broke, w.ended == never:
+		return
+	case errors.Is(w.final, context.Canceled) && w.ended >= cancelled:
+	case errors.Is(w.final, imds.ErrClosed) && w.ended >= j.closed:
+	// A 404 on a key that every VM has is all that tells a GKE pod from a VM.
+	case errors.Is(w.final, errors.ErrUnsupported) && j.cloud == onGCP && j.served(w.ended, forgedAbsence):
+	default:
+		j.fail("blind by choice", w.ended, "%s ended with %v", j.name, w.final)
+		return
+	}
+	j.judgeError(w.ended, j.name, w.final)
+}
+
+// judgeEvents requires a nil error to come with the whole truth, and any error
+// to come with nothing but the truth.
+func (r *record) judgeEvents(c *call) {
+	got := r.facts(c.events)
+	if len(got) != len(c.events) {
+		r.fail("added twice", c.ended, "%v", c)
+	}
+	for _, key := range slices.AppendSeq(r.keys(), maps.Keys(got)) {
+		switch f := got[key]; {
+		case held(r.apparent(key), f, c.from-r.slack(), c.ended):
+		case f.stands():
+			r.fail("invented", c.ended, "%v was not %+v during %v", key, f, c)
+		case c.err == nil:
+			r.fail("empty success", c.ended, "%v stood throughout %v", key, c)
+		}
+	}
+}

@@ -1,0 +1,272 @@
+package chaos
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/cloudmeta/cloudmeta/imds/imdstest"
+)
+
+// A setup is the machine and client that a schedule plays on.
+type setup struct {
+	cloud           *cloud
+	interfaces      int
+	spot, discover  bool
+	cacheFor        time.Duration // 0 is the defaults
+	credentialsLast time.Duration // 0 is the cloud's usual
+
+	imdsV1                     bool          // AWS
+	standardIP                 bool          // Azure
+	firstEventsDelay           time.Duration // Azure
+	gracefulStop, noLongPoll   bool          // GCP
+	drive, dhcp, neutronLimits bool          // OpenStack
+}
+
+// A schedule is a storm, then a calm in which the client must recover.
+type schedule struct {
+	steps []step // in order of time
+	end   time.Duration
+}
+
+type step struct {
+	at time.Duration
+	do action
+}
+
+// An action is one of *fault, publish, withdraw, watchPlan, callPlan and jolt.
+type action any
+
+type publish struct {
+	feed      string
+	event     imdstest.Event
+	notBefore time.Duration // from the start of the schedule
+}
+
+type withdraw struct{ feed, id string }
+
+type jolt string
+
+const (
+	revokeTokens    jolt = "revoke session tokens"
+	dropConnections jolt = "drop connections"
+	rotate          jolt = "rotate credentials"
+	offerExpired    jolt = "offer expired credentials"
+	offerValid      jolt = "offer valid credentials"
+	changeMachine   jolt = "change a tag and an address"
+	closeClient     jolt = "close the client"
+)
+
+type watchPlan struct {
+	feeds   []string
+	foreign bool
+	resync  time.Duration
+	body    time.Duration // how long each turn of the loop takes
+	stay    time.Duration // until its context is cancelled
+	turns   int           // if positive, it breaks out after this many
+}
+
+type callPlan struct {
+	op       op
+	arg      string        // a scope, or an event's ID
+	callers  int           // at the same instant
+	deadline time.Duration // 0 is none
+	cancel   time.Duration // 0 is never
+}
+
+type dice struct{ *rand.Rand }
+
+func newDice(seed uint64) dice { return dice{rand.New(rand.NewPCG(seed, 0x636c6f7564))} }
+
+func pick[T any](d dice, choices ...T) T { return choices[d.IntN(len(choices))] }
+
+func (d dice) oneIn(n int) bool { return d.IntN(n) == 0 }
+
+// span is up to limit, in steps so fine that no two things coincide by chance.
+func (d dice) span(limit time.Duration) time.Duration {
+	return time.Microsecond * time.Duration(1+d.Int64N(int64(limit/time.Microsecond)))
+}
+
+func (d dice) pickSpan(limits ...time.Duration) time.Duration { return d.span(pick(d, limits...)) }
+
+func (d dice) setup(c *cloud) setup {
+	s := setup{
+		cloud: c, interfaces: 1 + d.IntN(3), discover: d.oneIn(2),
+		cacheFor:        pick(d, 0, time.Second, 5*time.Second, 10*time.Second),
+		credentialsLast: pick(d, 0, 20*time.Second, time.Minute, 6*time.Minute),
+	}
+	switch c {
+	case onAWS:
+		s.spot, s.imdsV1 = d.oneIn(2), d.oneIn(2)
+	case onAzure:
+		s.spot, s.standardIP = d.oneIn(2), d.oneIn(2)
+		if d.oneIn(8) {
+			s.firstEventsDelay = d.span(time.Minute)
+		}
+	case onGCP:
+		s.spot, s.gracefulStop, s.noLongPoll = d.oneIn(2), d.oneIn(2), d.oneIn(8)
+	case onOpenStack:
+		s.drive, s.neutronLimits, s.dhcp = d.oneIn(2), d.oneIn(3), s.interfaces == 1 && d.oneIn(2)
+		s.discover = s.discover || s.drive // no drive is sought when an endpoint is set
+	}
+	return s
+}
+
+func (s setup) String() string {
+	text := fmt.Sprintf("%s, %d interfaces, cache %v, credentials %v", s.cloud.name, s.interfaces, s.cacheFor, s.credentialsLast)
+	switches := map[string]bool{
+		"spot": s.spot, "discovery": s.discover, "IMDSv1": s.imdsV1, "standard IP": s.standardIP,
+		"graceful shutdown": s.gracefulStop, "no long poll": s.noLongPoll, "drive": s.drive, "DHCP": s.dhcp,
+		"rate limit": s.neutronLimits, fmt.Sprint("first events take ", s.firstEventsDelay): s.firstEventsDelay > 0,
+	}
+	for _, name := range slices.Sorted(maps.Keys(switches)) {
+		if switches[name] {
+			text += ", " + name
+		}
+	}
+	return text
+}
+
+// schedule may close the client part of the way through, if mayClose is set.
+func (d dice) schedule(c *cloud, mayClose bool) schedule {
+	var s schedule
+	storm := 20*time.Second + d.span(50*time.Second)
+	quiet := storm
+	for range pick(d, 0, 1, 2, 3, 4, 6, 9, 14) {
+		at, f := d.span(storm), d.fault(c)
+		if d.oneIn(6) {
+			at = 0 // so that a cold client meets it
+		}
+		f.For = min(f.For, storm+10*time.Second-at)
+		quiet = max(quiet, at+f.For+f.retryAfter)
+		s.add(at, f)
+	}
+	for range d.IntN(6) {
+		at, j := d.span(storm), pick(d, revokeTokens, revokeTokens, dropConnections, rotate, changeMachine, changeMachine, offerExpired)
+		if s.add(at, j); j == offerExpired {
+			s.add(at+d.span(storm-at+time.Second), offerValid)
+		}
+	}
+	for range 5 + d.IntN(25) {
+		s.add(d.span(storm), d.call(pick(d, c.ops...)))
+	}
+
+	if d.oneIn(3) {
+		// A busy part of the program asks over and over.
+		at, gap := d.span(storm), d.pickSpan(200*time.Millisecond, time.Second)
+		ops := []op{pick(d, c.ops...), pick(d, c.ops...), c.ops[len(c.ops)-1]}[:1+d.IntN(3)]
+		for i := 0; i < 80 && at < storm; i, at = i+1, at+gap {
+			plan := d.call(pick(d, ops...))
+			plan.callers = 1
+			s.add(at, plan)
+		}
+	}
+
+	// Once all is well, every call must work again.
+	s.end = quiet + callsRecoverIn + time.Second
+	for _, op := range slices.Compact(slices.Clone(c.ops)) {
+		s.add(s.end+d.span(time.Millisecond), callPlan{op: op, callers: 1, deadline: time.Minute})
+		s.end += time.Second
+	}
+	if len(c.feeds) > 0 {
+		d.addEvents(&s, c, storm)
+		d.addWatchers(&s, c, storm)
+	}
+	if mayClose && d.oneIn(12) {
+		s.add(d.span(storm), closeClient)
+	}
+	slices.SortStableFunc(s.steps, func(a, b step) int { return cmp.Compare(a.at, b.at) })
+	return s
+}
+
+func (s *schedule) add(at time.Duration, do action) { s.steps = append(s.steps, step{at, do}) }
+
+func (d dice) call(op op) callPlan {
+	plan := callPlan{op: op, callers: pick(d, 1, 1, 1, 2, 8)}
+	if !d.oneIn(3) {
+		plan.deadline = d.pickSpan(50*time.Millisecond, 2*time.Second, 10*time.Second, 45*time.Second)
+	}
+	if d.oneIn(5) {
+		plan.cancel = d.pickSpan(300*time.Millisecond, 5*time.Second)
+	}
+	if op == opCredentials && d.oneIn(3) {
+		plan.arg = fmt.Sprintf("https://scope-%d.invalid", d.IntN(8))
+	}
+	return plan
+}
+
+func (d dice) addEvents(s *schedule, c *cloud, storm time.Duration) {
+	for range 1 + d.IntN(10) {
+		f := pick(d, c.feeds[0], pick(d, c.feeds...))
+		e := imdstest.Event{ID: f.name, Code: pick(d, slices.Sorted(maps.Keys(f.kinds))...)}
+		if f.list {
+			e.ID = fmt.Sprintf("event-%08x", d.Uint32())
+		}
+		if c == onAzure {
+			// The names are near misses of this VM's, which is web_37.
+			e.Resources = pick(d, nil, nil, []string{"web_3"}, []string{"web_370", "web000011"}, []string{"web_38", "web_37"})
+		}
+		at := d.span(storm)
+		announce := func() { s.add(at, publish{f.name, e, time.Duration(60+d.IntN(900)) * time.Second}) }
+		announce()
+		if c == onAzure && d.oneIn(3) {
+			plan := d.call(opApprove)
+			plan.arg = e.ID
+			s.add(min(at+d.span(10*time.Second), storm), plan)
+		} else {
+			for range d.IntN(3) {
+				at += d.pickSpan(2*time.Second, 15*time.Second)
+				e.Started, e.State = d.oneIn(2), pick(d, "", "", "", "completed", "canceled")
+				announce()
+			}
+		}
+		if !d.oneIn(4) {
+			s.add(at+d.pickSpan(2*time.Second, 15*time.Second, 40*time.Second), withdraw{f.name, e.ID})
+		}
+	}
+	s.steps = slices.DeleteFunc(s.steps, func(st step) bool { return st.at >= s.end })
+}
+
+func (d dice) addWatchers(s *schedule, c *cloud, storm time.Duration) {
+	for i := range 1 + d.IntN(5) {
+		at := d.span(storm)
+		plan := watchPlan{foreign: d.oneIn(2), resync: pick(d, 0, 0, 5*time.Second)}
+		if i == 0 && !d.oneIn(4) {
+			at = d.span(time.Second)
+			plan.stay = s.end - at
+			s.add(at, plan)
+			continue
+		}
+		plan.stay = min(d.pickSpan(time.Second, 20*time.Second, 2*time.Minute), s.end-at)
+		if d.oneIn(2) {
+			plan.body = d.pickSpan(2*time.Second, 40*time.Second)
+		}
+		if d.oneIn(4) {
+			plan.turns = 1 + d.IntN(4)
+		}
+		if d.oneIn(3) {
+			plan.feeds = []string{pick(d, c.feeds...).name}
+		}
+		s.add(at, plan)
+	}
+}
+
+func describe(do action) string {
+	switch do := do.(type) {
+	case *fault:
+		return "FAULT " + do.String()
+	case publish:
+		e := do.event
+		return fmt.Sprintf("PUBLISH %s/%s %s at %v started=%t state=%q resources=%q", do.feed, e.ID, e.Code, do.notBefore, e.Started, e.State, e.Resources)
+	case withdraw:
+		return fmt.Sprintf("WITHDRAW %s/%s", do.feed, do.id)
+	case watchPlan:
+		return fmt.Sprintf("watch feeds=%q foreign=%t resync=%v body=%v stay=%v turns=%d", do.feeds, do.foreign, do.resync, do.body, do.stay, do.turns)
+	case callPlan:
+		return fmt.Sprintf("call %s(%s) x%d deadline=%v cancel=%v", do.op, do.arg, do.callers, do.deadline, do.cancel)
+	}
+	return fmt.Sprint("JOLT ", do)
+}
