@@ -290,8 +290,9 @@ func TestSIGTERMLetsADrainFinish(t *testing.T) {
 func TestSIGTERMReadsOnceMore(t *testing.T) {
 	onEveryCloud(t, func(t *testing.T, server *imdstest.Server) {
 		r := started(t, server)
-		r.sigterm()
+		// The delay puts the notice after the watch's end, and before the last read.
 		server.Inject(imdstest.Fault{Effect: imdstest.Delay(100 * time.Millisecond)})
+		r.sigterm()
 		r.preempt()
 		if err := r.wait(); err != nil {
 			t.Error(err)
