@@ -92,7 +92,6 @@ func TestExpiredKeysAreReturnedMarked(t *testing.T) {
 		time.Sleep(time.Minute)
 		tb.Is(t, tb.Err(client.Credentials(t.Context(), nil)), imds.ErrNoIdentity)
 		server.Update(func(m *imdstest.Machine) { m.Identities, m.CredentialLifetime = []imdstest.Identity{{Name: "new"}}, 0 })
-		time.Sleep(time.Minute)
 		tb.Equal(t, tb.Must(client.Credentials(t.Context(), nil))(t).Stale, false)
 	})
 }

@@ -49,7 +49,8 @@ func (r cachedRead[T, P]) renew(ctx context.Context, c *Client) (T, error) {
 	if primary.work == nil {
 		return zero, c.unsupported(r.op)
 	}
-	old := r.cell.held.Load()
+	before := r.cell.held.Load()
+	old := before
 	if limit := c.lifetimes.MaxStale; old != nil && limit != 0 && time.Since(old.refreshAt) > limit {
 		old = nil
 	}
@@ -64,15 +65,15 @@ func (r cachedRead[T, P]) renew(ctx context.Context, c *Client) (T, error) {
 	if r.fixed && standIn.work != nil {
 		refresh = c.eitherCall(standIn, primary)
 	}
-	before := r.cell.held.Load()
-	if err := r.cell.refresh(ctx, c, refresh, 0).wait(ctx, c, deadline); err != nil {
+	renewal := r.cell.refresh(ctx, c, refresh, 0)
+	if err := renewal.wait(ctx, c, deadline); err != nil {
 		return zero, c.fail(r.op, err)
 	}
-	// The refresh may have ended before this caller first looked.
+	// Another caller's refresh may have ended since this one found the value old.
 	if h := r.cell.held.Load(); h != nil && !P(&h.value).freshness().Stale && (h != before || r.cell.fresh() != nil) {
 		return h.value, nil
 	}
-	why := r.cell.failure()
+	why := renewal.failure()
 	if why == nil {
 		why = c.fail(r.op, errSlowRefresh)
 	}

@@ -47,6 +47,17 @@ func TestASlowRefreshGivesTheOldValueAndCarriesOn(t *testing.T) {
 	})
 }
 
+func TestRefreshErrIsThatOfTheCurrentRefresh(t *testing.T) {
+	onAWS(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+		tb.Must(client.Tags(t.Context()))(t)
+		server.Inject(imdstest.Fault{Effect: imdstest.HTML(), Count: 1})
+		server.Inject(always(imdstest.Hang()))
+		for _, want := range []string{"malformed", "timeout"} {
+			tb.Equal(t, imds.ErrorKind(tb.Must(client.Tags(t.Context()))(t).RefreshErr), want)
+		}
+	}, func(o *imds.Options) { o.Cache.Tags, o.Retry.MaxAttempts = -1, 1 })
+}
+
 func TestMaxStaleBoundsAnOutage(t *testing.T) {
 	onAWS(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
 		tb.Must(client.Instance(t.Context()))(t)

@@ -31,14 +31,14 @@ type cell[T any] struct {
 	held atomic.Pointer[held[T]]
 
 	mu      sync.Mutex
-	renewal *renewal // the latest, running or not
-	err     *Error   // why the value has not been renewed; nil if nothing has failed
+	renewal *renewal // the latest, running or not; nil once the value is replaced
 }
 
 type renewal struct {
 	started time.Time
 	done    chan struct{}
-	again   time.Time // zero while it runs; then when the next may start
+	again   time.Time // when the next may start; written before done is closed
+	err     atomic.Pointer[Error]
 }
 
 // fresh returns the value if it is within its lifetime, and otherwise nil.
@@ -53,7 +53,7 @@ func (cl *cell[T]) store(h *held[T]) {
 	cl.mu.Lock()
 	defer cl.mu.Unlock()
 	cl.held.Store(h)
-	cl.err = nil
+	cl.renewal = nil
 }
 
 // refresh runs a call, which stores its own result, in the background. It starts
@@ -61,39 +61,32 @@ func (cl *cell[T]) store(h *held[T]) {
 func (cl *cell[T]) refresh(ctx context.Context, c *Client, renew call, pause time.Duration) *renewal {
 	cl.mu.Lock()
 	defer cl.mu.Unlock()
-	now := time.Now()
-	if r := cl.renewal; r != nil && (r.again.IsZero() || now.Before(r.again)) {
-		return r
+	now, previous := time.Now(), cl.renewal
+	if previous != nil && (!previous.ended() || now.Before(previous.again)) {
+		return previous
 	}
-	r, old, wasFailing := &renewal{started: now, done: make(chan struct{})}, cl.held.Load(), cl.err != nil
-	renew.onTrouble = func(e *Error) {
-		cl.mu.Lock()
-		defer cl.mu.Unlock()
-		if h := cl.held.Load(); h == old || h != nil && !time.Now().Before(h.refreshAt) {
-			cl.err = e
-		}
+	r := &renewal{started: now, done: make(chan struct{})}
+	wasFailing := previous != nil && previous.failure() != nil
+	if wasFailing && pause > 0 {
+		r.err.Store(previous.err.Load()) // its callers do not wait for a newer cause
 	}
+	renew.onTrouble = r.err.Store
 	ctx = context.WithoutCancel(ctx)
 	started := c.group.Go(func(context.Context) {
+		defer close(r.done)
 		_, err := c.do(ctx, now.Add(c.timeout), renew)
-		again := time.Now()
-		if err != nil && !errors.Is(err, ErrClosed) {
-			e := asError(err)
-			renew.onTrouble(e)
-			if pause > 0 {
-				again = again.Add(max(pause, min(e.RetryAfter, time.Minute)))
-			}
-			if !wasFailing {
-				c.log(ctx, slog.LevelWarn, "refresh failed", e)
-			}
+		if err == nil || errors.Is(err, ErrClosed) {
+			r.err.Store(nil)
+			return
 		}
-		cl.mu.Lock()
-		r.again = again
-		if err == nil {
-			cl.err = nil
+		e := asError(err)
+		r.err.Store(e)
+		if pause > 0 {
+			r.again = time.Now().Add(max(pause, min(e.RetryAfter, time.Minute)))
 		}
-		cl.mu.Unlock()
-		close(r.done)
+		if !wasFailing {
+			c.log(ctx, slog.LevelWarn, "refresh failed", e)
+		}
 	})
 	if !started {
 		close(r.done)
@@ -102,14 +95,21 @@ func (cl *cell[T]) refresh(ctx context.Context, c *Client, renew call, pause tim
 	return r
 }
 
-// failure returns why the value has not been renewed, if that is known.
-func (cl *cell[T]) failure() error {
-	cl.mu.Lock()
-	defer cl.mu.Unlock()
-	if cl.err == nil {
-		return nil
+func (r *renewal) ended() bool {
+	select {
+	case <-r.done:
+		return true
+	default:
+		return false
 	}
-	return cl.err
+}
+
+// failure returns what has gone wrong so far, if anything has.
+func (r *renewal) failure() error {
+	if e := r.err.Load(); e != nil {
+		return e
+	}
+	return nil
 }
 
 // wait gives the renewal its grace. It returns an error only if the call cannot
