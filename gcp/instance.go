@@ -111,7 +111,7 @@ func userData(ctx context.Context, conn *imds.Conn) ([]byte, error) {
 		// The key can be set to nothing, but a failure looks the same.
 		instance, _, err := attributes(ctx, conn)
 		if data = []byte(instance["user-data"]); err != nil || len(data) == 0 {
-			return nil, cmp.Or(err, fmt.Errorf("%w: the user-data key is empty", imds.ErrNotFound))
+			return nil, err
 		}
 	}
 	encoding, err := optional(ctx, conn, request("instance/attributes/user-data-encoding", nil), (*imds.Response).Text)

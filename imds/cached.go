@@ -86,6 +86,11 @@ func (r cachedRead[T, P]) renew(ctx context.Context, c *Client) (T, error) {
 	if old != nil {
 		value = old.value
 	} else {
+		hasLonger := errors.Is(why, ErrUnavailable) && deadline.After(renewal.started.Add(c.timeout))
+		if renewal.ended() && !hasLonger {
+			// The service has had its say.
+			primary = call{op: r.op, arg: "settled", lane: &c.lanes.local, work: func(context.Context, *Conn) (any, error) { return renewal.partial, why }}
+		}
 		var err error
 		if value, err = typed[T](c.either(ctx, deadline, standIn, primary)); err != nil || !P(&value).freshness().Stale {
 			return value, err

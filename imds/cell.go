@@ -37,8 +37,11 @@ type cell[T any] struct {
 type renewal struct {
 	started time.Time
 	done    chan struct{}
-	again   time.Time // when the next may start; written before done is closed
 	err     atomic.Pointer[Error]
+
+	// Written before done is closed.
+	again   time.Time // when the next may start
+	partial any
 }
 
 // fresh returns the value if it is within its lifetime, and otherwise nil.
@@ -74,13 +77,14 @@ func (cl *cell[T]) refresh(ctx context.Context, c *Client, renew call, pause tim
 	ctx = context.WithoutCancel(ctx)
 	started := c.group.Go(func(context.Context) {
 		defer close(r.done)
-		_, err := c.do(ctx, now.Add(c.timeout), renew)
+		partial, err := c.do(ctx, now.Add(c.timeout), renew)
 		if err == nil || errors.Is(err, ErrClosed) {
 			r.err.Store(nil)
 			return
 		}
 		e := asError(err)
 		r.err.Store(e)
+		r.partial = partial
 		if pause > 0 {
 			r.again = time.Now().Add(max(pause, min(e.RetryAfter, time.Minute)))
 		}

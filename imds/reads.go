@@ -117,7 +117,19 @@ func (c *Client) Tags(ctx context.Context) (Tags, error) {
 // UserData returns the data given to the machine at launch, which may be
 // compressed. It is not cached. If there is none, the error is [ErrNotFound].
 func (c *Client) UserData(ctx context.Context) ([]byte, error) {
-	return readFixed(ctx, c, "user_data", c.provider.UserData, c.provider.Local.UserData)
+	read := func(s Source) func(context.Context, *Conn) ([]byte, error) {
+		if s.UserData == nil {
+			return nil
+		}
+		return func(ctx context.Context, conn *Conn) ([]byte, error) {
+			data, err := s.UserData(ctx, conn)
+			if err == nil && len(data) == 0 {
+				err = fmt.Errorf("%w: the user data is empty", ErrNotFound)
+			}
+			return data, err
+		}
+	}
+	return readFixed(ctx, c, "user_data", read(c.provider.Source), read(c.provider.Local))
 }
 
 // SSHKeys returns the machine's public keys, each as a line for an

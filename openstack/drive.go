@@ -187,9 +187,5 @@ func (r *driveReader) ec2(ctx context.Context, key string) (string, error) {
 }
 
 func (r *driveReader) userData(ctx context.Context) ([]byte, error) {
-	data, err := r.readFile(ctx, r.dir+"user_data")
-	if err == nil && len(data) == 0 {
-		err = fmt.Errorf("%w: the config drive's user data is empty", imds.ErrNotFound)
-	}
-	return data, err
+	return r.readFile(ctx, r.dir+"user_data")
 }
