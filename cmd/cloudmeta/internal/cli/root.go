@@ -56,7 +56,8 @@ OpenStack. The cloud is detected.`,
 	group("Read", a.instanceCommand(), a.networkCommand(), a.tagsCommand(), a.sshKeysCommand(), a.userDataCommand(),
 		a.credentialsCommand(), a.attestCommand(), a.getCommand(), a.detectCommand(), a.waitCommand())
 	group("Interruptions", a.eventsCommand(), a.watchCommand(), a.approveCommand(), a.checkCommand())
-	group("Try without a cloud", a.demoCommand())
+	group("Diagnose", a.doctorCommand(), a.probeCommand())
+	group("Try without a cloud", a.demoCommand(), a.emulateCommand())
 
 	// Cobra's own two commands would take a mistyped argument for a success.
 	root.InitDefaultHelpCmd()

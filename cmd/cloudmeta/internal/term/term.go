@@ -79,7 +79,7 @@ func Duration(d time.Duration) string {
 		return fmt.Sprintf("%dms", d.Milliseconds())
 	case d < 10*time.Second:
 		return strings.TrimSuffix(fmt.Sprintf("%.1f", d.Seconds()), ".0") + "s"
-	case d.Round(time.Second) < time.Hour:
+	case d < 59*time.Minute+30*time.Second:
 		return strings.Replace(d.Round(time.Second).String(), "m0s", "m", 1)
 	case d < 48*time.Hour:
 		return strings.Replace(strings.TrimSuffix(d.Round(time.Minute).String(), "0s"), "h0m", "h", 1)

@@ -1,0 +1,73 @@
+package cli
+
+import (
+	"context"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/doctor"
+	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/failure"
+	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/term"
+	"github.com/cloudmeta/cloudmeta/imds"
+	"github.com/cloudmeta/cloudmeta/openstack"
+)
+
+// doctorPatience is how long a silent service is given unless --timeout says.
+const doctorPatience = 5 * time.Second
+
+func (a *app) doctorCommand() *cobra.Command {
+	var config doctor.Config
+	cmd := &cobra.Command{
+		Use:   "doctor",
+		Short: "Find out what is wrong with metadata here",
+		Long: `Test each layer between this process and its metadata, then give a verdict, the
+likely cause and the fix. Run it where the trouble is, such as inside the pod.
+The report holds no secret, and is safe to paste into a public bug report.
+
+Exit 0 means healthy. A silent service is given 5 s, or all of --timeout.
+
+` + azureNote + " --no-events leaves them alone.",
+		Example: `  cloudmeta doctor
+  kubectl exec my-pod -- cloudmeta doctor -o json`,
+		RunE: a.run(spec{timeout: defaultTimeout}, func(ctx context.Context, _ []string) error {
+			if err := a.checkDrivePath(); err != nil {
+				return err
+			}
+			config.Cloud, config.Source, config.Options, config.Open = a.cloud, openstack.Source(a.source), a.options(), a.open
+			config.Detect = func(ctx context.Context, o imds.Options) (*imds.Client, error) { return a.find(ctx, config.Source, o) }
+			if !a.timeout.given {
+				config.Patience = doctorPatience
+			}
+			config.OnNote = func(text string) { a.remark(term.Yellow, "note: ", text) }
+			config.OnCheck = func(c doctor.Check) {
+				if !a.json() && !interrupted(ctx) {
+					c.Write(a.stdout, a.stdout.style)
+				}
+			}
+			report, err := doctor.Run(ctx, config)
+			if err != nil {
+				return err
+			}
+			var problem *failure.Failure
+			if !report.Healthy {
+				problem = &failure.Failure{Kind: report.Kind(), Message: report.Findings[0].Summary, Hint: report.Findings[0].Fix}
+			}
+			if a.json() {
+				a.printJSON(struct {
+					doctor.Report
+					errorJSON
+				}{report, errorJSON{problem}})
+			} else {
+				report.WriteVerdict(a.stdout, a.stdout.style)
+			}
+			if problem != nil {
+				return exitFor(problem.Kind)
+			}
+			return nil
+		}),
+	}
+	cmd.Flags().BoolVar(&config.SkipEvents, "no-events", false, "do not ask for events")
+	addCredentialFlags(cmd, &config.Credentials)
+	return cmd
+}

@@ -1,0 +1,85 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/emulate"
+	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/failure"
+	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/term"
+)
+
+func (a *app) emulateCommand() *cobra.Command {
+	var listen, scenario string
+	var events, faults, names []string
+	var list strings.Builder
+	for _, s := range emulate.Scenarios() {
+		names = append(names, s.Name)
+		fmt.Fprintf(&list, "\n  %-19s %s", s.Name, s.About)
+	}
+	cmd := &cobra.Command{
+		Use:   "emulate",
+		Short: "Serve an emulated cloud on loopback",
+		Long: `Serve an emulated metadata service on loopback until stopped, and print its URL.
+--provider chooses the cloud, which is AWS by default.
+
+An event is CODE[,after=D][,notice=D][,for=D][,vm=NAME]. CODE is "preempt" or
+the cloud's own word, such as system-reboot on AWS or Freeze on Azure.
+
+A fault is EFFECT[,after=D][,for=D][,count=N][,every=N][,path=P][,method=M].
+` + term.Wrap("Effects: "+strings.Join(emulate.Effects(), ", ")+".", 0) + "\n\nScenarios:" + list.String(),
+		Example: `  cloudmeta emulate --scenario hop-limit &
+  cloudmeta doctor --endpoint 127.0.0.1:8169
+
+  cloudmeta emulate --provider azure --event preempt,after=10s,notice=30s \
+    --fault hang,path=scheduledevents,every=5`,
+		RunE: a.run(spec{}, func(ctx context.Context, _ []string) error {
+			if a.endpoint != "" {
+				return failure.Usage("use --listen", "emulate asks no --endpoint")
+			}
+			if a.configDrive != "" || a.source != auto {
+				return failure.Usage("leave out --config-drive and --source", "emulate serves only the metadata service")
+			}
+			e, err := emulate.New(a.cloud, scenario, events, faults)
+			if err != nil {
+				return err
+			}
+			defer e.Server.Close()
+			url, err := e.Server.Listen(strings.TrimSpace(listen))
+			if op := (*net.OpError)(nil); errors.As(err, &op) {
+				return &failure.Failure{Kind: failure.KindOther, Message: op.Error(), Hint: "--listen 127.0.0.1:0 picks a free port"}
+			} else if err != nil {
+				return failure.Usage("write a loopback address with a port, as in 127.0.0.1:8169", "--listen: %s", strings.TrimPrefix(err.Error(), "imdstest: "))
+			}
+			if a.json() {
+				a.printJSONLine(map[string]string{"cloud": string(e.Cloud), "endpoint": url})
+			} else {
+				a.stdout.printf("%s\n", url)
+			}
+			a.notef("emulating %s; in another shell: export CLOUDMETA_ENDPOINT=%s", e.Cloud, strings.TrimPrefix(url, "http://"))
+
+			log := func(text string) { a.notef("%s %s", stamp(time.Now()), text) }
+			var running sync.WaitGroup
+			defer running.Wait()
+			if a.verbose {
+				running.Go(func() { e.LogRequests(ctx, log) })
+			}
+			e.Play(ctx, log)
+			return nil
+		}),
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&listen, "listen", "127.0.0.1:8169", "a loopback `address`; port 0 picks a free one")
+	flags.StringVar(&scenario, "scenario", "", "play the scenario with this `name`")
+	flags.StringArrayVar(&events, "event", nil, "publish this `event`; may be repeated")
+	flags.StringArrayVar(&faults, "fault", nil, "inject this `fault`; may be repeated")
+	complete(cmd, "scenario", names...)
+	return cmd
+}

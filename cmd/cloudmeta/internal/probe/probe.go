@@ -1,0 +1,104 @@
+// Package probe repeats one request, and sums up how the service answered.
+package probe
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"sync/atomic"
+	"time"
+
+	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/failure"
+	"github.com/cloudmeta/cloudmeta/imds"
+	"github.com/cloudmeta/cloudmeta/retry"
+)
+
+// DefaultPath returns a small document that every machine of the cloud has.
+func DefaultPath(cloud imds.Cloud) string {
+	return map[imds.Cloud]string{
+		imds.AWS:       "/latest/meta-data/instance-id",
+		imds.Azure:     "/metadata/instance/compute",
+		imds.GCP:       "/computeMetadata/v1/instance/id",
+		imds.OpenStack: "/openstack/latest/meta_data.json",
+	}[cloud]
+}
+
+// Bare returns options with which a client hides no fault, and times its requests
+// for [Prober.Run].
+func Bare(o imds.Options) imds.Options {
+	outer := o.Trace
+	o.Retry, o.BreakAfter = retry.Policy{MaxAttempts: 1, Hedge: -1}, -1
+	o.Trace = &imds.Trace{Attempt: func(ctx context.Context, a imds.Attempt) {
+		if latency, ok := ctx.Value(latencyKey{}).(*atomic.Int64); ok && a.Status != 0 {
+			latency.Store(int64(a.Duration))
+		}
+		if outer != nil && outer.Attempt != nil {
+			outer.Attempt(ctx, a)
+		}
+	}}
+	return o
+}
+
+type latencyKey struct{}
+
+// A Sample is the outcome of one request.
+type Sample struct {
+	At      time.Time
+	Latency time.Duration // of an answer, without the client's own pacing
+	Absent  bool          // the answer was 404
+	Err     error
+}
+
+// A Prober sends one request at a time.
+type Prober struct {
+	// Client must have been made with the options from [Bare].
+	Client *imds.Client
+	Path   string
+	// Every is the time from one request to the next, and Limit the time for each.
+	Every, Limit time.Duration
+}
+
+// Run hands over samples until ctx ends. A request under way at the end of span,
+// if that is not zero, is seen through.
+func (p Prober) Run(ctx context.Context, span time.Duration, each func(Sample)) error {
+	for start := time.Now(); ; {
+		s := p.sample(ctx)
+		switch kind := imds.ErrorKind(s.Err); {
+		case ctx.Err() != nil && s.Err != nil:
+			return nil // cut short by us, not by the service
+		case kind == "invalid":
+			return s.Err
+		case kind == "throttled" && failure.Status(s.Err) == 0: // the client held it back
+		default:
+			each(s)
+		}
+		next := s.At.Add(p.Every)
+		if span > 0 && max(next.Sub(start), time.Since(start)) >= span {
+			return nil
+		}
+		select {
+		case <-time.After(time.Until(next)):
+		case <-ctx.Done():
+			return nil
+		}
+	}
+}
+
+func (p Prober) sample(ctx context.Context) Sample {
+	var latency atomic.Int64
+	ctx, cancel := context.WithTimeout(context.WithValue(ctx, latencyKey{}, &latency), p.Limit)
+	defer cancel()
+	s := Sample{At: time.Now()}
+	body, err := p.Client.Get(ctx, p.Path)
+	s.Latency, s.Err = time.Duration(latency.Load()), err
+	body = bytes.TrimSpace(body)
+	switch usual := p.Path == DefaultPath(p.Client.Cloud()); {
+	case !usual && errors.Is(err, imds.ErrNotFound):
+		s.Absent, s.Err = true, nil // as an idle event key is
+	case usual && err == nil && (len(body) == 0 || body[0] == '<'):
+		s.Err = &imds.Error{Status: http.StatusOK, Err: fmt.Errorf("%w: an empty body or a web page", imds.ErrMalformed)}
+	}
+	return s
+}
