@@ -113,8 +113,8 @@ func (a *app) attestCommand() *cobra.Command {
 		Use:   "attest",
 		Short: "Print the machine's identity, signed by the cloud",
 		Long: `Print the cloud's signature over the machine's identity: base64 on AWS and
-Azure, a JWT on GCP. It is not verified here. Treat it as a secret, since whoever
-holds it can pose as the machine.`,
+Azure, a JWT on GCP. It is not verified here. Treat it as a secret, since
+whoever holds it can pose as the machine.`,
 		Example: `  cloudmeta attest --audience https://vault.example.com   # GCP
   cloudmeta attest --nonce 1234567890                     # Azure
   cloudmeta attest --format rsa2048 -o json               # AWS`,

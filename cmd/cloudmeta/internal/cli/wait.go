@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/cloudmeta/cloudmeta/aws"
 	"github.com/cloudmeta/cloudmeta/azure"
 	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/failure"
 	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/term"
@@ -120,10 +121,13 @@ func (w *waiter) waitFor(ctx context.Context, wanted []string, credentials *imds
 
 // persist repeats try until it works, or fails in a way that time cannot mend.
 //
-// A call names its cause only when it ends, so the first is short. Each one that
-// the service never answered doubles the next, so that a slow service is heard.
+// A call names its cause only when it ends, so the first is short. They grow long
+// only while the service is silent, so that a slow one is heard.
 func (w *waiter) persist(ctx context.Context, what string, try func(context.Context) error) error {
-	const firstBudget, longestBudget, pause = 2 * time.Second, 2 * time.Minute, time.Second
+	const (
+		firstBudget, usualBudget, longestBudget = 2 * time.Second, 10 * time.Second, 2 * time.Minute
+		pause                                   = time.Second
+	)
 	w.setProgress(what, nil)
 	var last error
 	for budget := firstBudget; ; {
@@ -139,8 +143,9 @@ func (w *waiter) persist(ctx context.Context, what string, try func(context.Cont
 			last = err
 			w.setProgress(what, err)
 		}
-		if failure.Status(err) == 0 {
-			budget = min(2*budget, longestBudget)
+		budget = min(2*budget, longestBudget)
+		if imds.ErrorKind(err) != "timeout" && !errors.Is(err, aws.ErrHopLimit) {
+			budget = min(budget, usualBudget)
 		}
 		wait := pause - time.Since(start)
 		if e := (*imds.Error)(nil); errors.As(err, &e) {

@@ -136,12 +136,17 @@ func (x *exam) undetected(err error, e evidence, took time.Duration) (_ *Finding
 			return 1
 		case a.Status/100 == 2:
 			return 2
-		case a.Status != 0: // the probes alone can exceed a rate limit
-			return 3
 		}
-		return 4
+		return 3
 	}
 	failures, chosen := e.failures(), x.endpoint() != ""
+	// Probes that are retried can exceed a rate limit by themselves, so 429 counts
+	// only if nothing else went wrong.
+	isThrottled := func(a imds.Attempt) bool { return a.Status == http.StatusTooManyRequests }
+	hung := slices.ContainsFunc(e.attempts, func(a imds.Attempt) bool { return unanswered(a) && a.Duration >= slowAnswer })
+	if others := slices.DeleteFunc(slices.Clone(failures), isThrottled); len(others) > 0 || hung {
+		failures = others
+	}
 	slices.SortStableFunc(failures, func(a, b imds.Attempt) int { return cmp.Or(rank(a)-rank(b), strings.Compare(a.Path, b.Path)) })
 	// All probes have ended by now, so those that got no answer are on record.
 	waited := slices.ContainsFunc(e.attempts, unanswered)

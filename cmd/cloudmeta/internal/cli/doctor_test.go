@@ -1,0 +1,233 @@
+package cli
+
+import (
+	"io/fs"
+	"net"
+	"net/http"
+	"net/http/httptrace"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/cloudmeta/cloudmeta/imds/imdstest"
+)
+
+// diagnoses runs the doctor in both formats, and returns the text.
+func (n *node) diagnoses(flags, verdict string, code int) result {
+	n.t.Helper()
+	m := n.Machine()
+	private := []string{m.ID, m.Account, m.Hostname, m.Interfaces[0].MAC, m.Interfaces[0].Private[0].String(), m.Interfaces[0].Public[0].String()}
+	for _, identity := range m.Identities {
+		private = append(private, identity.Name, identity.ClientID)
+	}
+	r := n.run("doctor -o json "+flags).exits(code).has("verdict", verdict).has("healthy", code == 0).omits(private...).within(8 * time.Second)
+	if verdict != "healthy" {
+		for _, key := range []string{"summary", "evidence", "cause", "fix"} {
+			if text, _ := r.at("findings.0." + key).(string); text == "" {
+				r.fatalf("want a finding with its %s", key)
+			}
+		}
+	}
+	return n.run("doctor "+flags).exits(code).says("Verdict:", verdict, "Not checked:").omits(private...).omits("canceled").fits80Columns()
+}
+
+func TestDoctorHealthy(t *testing.T) {
+	onEach(t, allClouds, func(t *testing.T, n *node, cloud string) {
+		n.diagnoses("", "healthy", 0).within(2*time.Second).says("firmware", "ok connect", "ok identity", "ok addresses", map[string]string{
+			"aws": "ok autoscaling", "azure": "ok scheduled-events", "gcp": "ok upcoming-maintenance", "openstack": "ok config drive",
+		}[cloud])
+		for _, r := range n.Requests() {
+			if r.RateLimited {
+				t.Errorf("%s was throttled", r.Path)
+			}
+		}
+		n.hideFirmware()
+		n.diagnoses("", "healthy", 0).says("by probing")
+	})
+	on(t, "Neutron's limit", "openstack", func(_ *testing.T, n *node) {
+		n.Update(func(m *imdstest.Machine) { m.OpenStack = imdstest.OpenStackSettings{RateLimited: true, DHCP: true} })
+		n.diagnoses("", "healthy", 0).omits("skip")
+		n.hideFirmware()
+		n.diagnoses("", "healthy", 0)
+	})
+	on(t, "beside a handler", "azure", func(_ *testing.T, n *node) {
+		handler := make(chan result)
+		go func() { handler <- n.run("watch --timeout 40s") }()
+		time.Sleep(2500 * time.Millisecond)
+		n.diagnoses("", "healthy", 0)
+		<-handler
+	})
+	on(t, "Azure's events", "azure", func(t *testing.T, n *node) {
+		n.diagnoses("--no-events", "healthy", 0).says("scheduled-events (--no-events)").omits("switches")
+		for _, r := range n.Requests() {
+			if strings.Contains(r.Path, "scheduledevents") {
+				t.Error("events were asked for")
+			}
+		}
+		n.run("doctor").complains("switches them on")
+	})
+}
+
+// TestDoctorFaults has the faults that look the same on every cloud.
+func TestDoctorFaults(t *testing.T) {
+	for _, test := range []struct {
+		verdict string
+		effect  imdstest.Effect
+		code    int
+	}{
+		{"connection_refused", imdstest.Refuse(), 5},
+		{"connect_timeout", imdstest.Blackhole(), 5},
+		{"connection_reset", imdstest.Reset(), 5},
+		{"silent", imdstest.Hang(), 5},
+		{"throttled", imdstest.Throttle(0), 5},
+		{"throttled", imdstest.Throttle(time.Minute), 5},
+		{"server_error", imdstest.Status(500), 5},
+		{"malformed", imdstest.HTML(), 6},
+	} {
+		t.Run(test.verdict, func(t *testing.T) {
+			onEach(t, allClouds, func(_ *testing.T, n *node, cloud string) {
+				n.inject(test.effect, "")
+				if cloud == "openstack" && test.verdict != "throttled" {
+					n.diagnoses("", "no_source", test.code).says(test.verdict)
+				} else {
+					n.diagnoses("", test.verdict, test.code).says("Likely").omits("events_slow")
+				}
+				// With no firmware to go by, the probes are the evidence.
+				n.diagnoses("--endpoint imds.test", test.verdict, test.code).within(2 * time.Second).says("--provider")
+			})
+		})
+	}
+}
+
+func TestDoctorVerdicts(t *testing.T) {
+	edit := func(f func(*imdstest.Machine)) func(*node) { return func(n *node) { n.Update(f) } }
+	fault := func(f imdstest.Fault) func(*node) { return func(n *node) { n.Inject(f) } }
+	offCloud := func(effect imdstest.Effect) func(*node) {
+		return func(n *node) {
+			n.hideFirmware()
+			n.inject(effect, "")
+		}
+	}
+	allowV1 := func(f imdstest.Fault) func(*node) {
+		return func(n *node) {
+			n.Update(func(m *imdstest.Machine) { m.AWS.AllowIMDSv1 = true })
+			n.Inject(f)
+		}
+	}
+	refusePUT := imdstest.Fault{Effect: imdstest.Status(403), Method: http.MethodPut}
+	noIdentity := edit(func(m *imdstest.Machine) { m.Identities = nil })
+	for _, test := range []struct {
+		verdict, cloud, flags string
+		setup                 func(*node)
+		code                  int
+		says                  string
+	}{
+		{"not_on_cloud", "aws", "", offCloud(imdstest.Blackhole()), 8, "took no connection"},
+		{"not_on_cloud", "aws", "", offCloud(imdstest.Refuse()), 8, "connection refused"},
+		{"not_on_cloud", "aws", "", offCloud(imdstest.Status(404)), 8, "something answers"},
+		{"not_on_cloud", "aws", "", offCloud(imdstest.HTML()), 8, "something answers"},
+		{"not_on_cloud", "aws", "", func(n *node) { n.host["sys/class/dmi/id/sys_vendor"].Data = []byte("Hetzner") }, 8, "Hetzner"},
+		{"disabled", "aws", "", func(n *node) { n.t.Setenv("AWS_EC2_METADATA_DISABLED", "true") }, 7, "AWS_EC2_METADATA_DISABLED"},
+		{"disabled", "gcp", "", func(n *node) { n.t.Setenv("CLOUDMETA_PROVIDER", "none") }, 7, "CLOUDMETA_PROVIDER"},
+		{"unreachable", "gcp", "", func(n *node) {
+			n.sys.Transport = transportFunc(func(r *http.Request) (*http.Response, error) {
+				httptrace.ContextClientTrace(r.Context()).GetConn(r.URL.Host)
+				return nil, &net.OpError{Op: "dial", Net: "tcp", Err: syscall.ENETUNREACH}
+			})
+		}, 5, "FAIL connect"},
+		{"inconclusive", "azure", "--timeout 100ms", fault(imdstest.Fault{Effect: imdstest.Delay(time.Second)}), 5, "--timeout"},
+		{"wrong_cloud", "openstack", "--provider aws", func(*node) {}, 3, "not as aws does"},
+		{"wrong_cloud", "azure", "--provider aws", func(*node) {}, 3, "not as aws does"},
+		{"token_refused", "aws", "", fault(refusePUT), 4, "proxy"},
+		{"switched_off", "aws", "", fault(imdstest.Fault{Effect: imdstest.Status(403)}), 4, "--http-endpoint enabled"},
+		{"denied", "azure", "", fault(imdstest.Fault{Effect: imdstest.Status(403)}), 4, "proxy agent"},
+		{"imdsv1_fallback", "aws", "", allowV1(refusePUT), 0, "proxy"},
+		{"imdsv1_fallback", "aws", "", allowV1(imdstest.Fault{Effect: imdstest.HopLimit()}), 0, "hop limit"},
+		{"silent", "aws", "", fault(imdstest.Fault{Effect: imdstest.Hang(), Method: http.MethodGet}), 5, "ok token"},
+		{"silent", "gcp", "", fault(imdstest.Fault{Effect: imdstest.Hang(), Path: "preempted"}), 5, "no eviction notice"},
+		{"server_error", "aws", "", func(n *node) { n.inject(imdstest.Status(500), n.Machine().Identities[0].Name) }, 5, "security-credentials/*"},
+		{"service_updating", "azure", "", fault(imdstest.Fault{Effect: imdstest.Status(410)}), 5, "70 seconds"},
+		{"no_identity", "aws", "", noIdentity, 0, "instance profile"},
+		{"no_identity", "azure", "", noIdentity, 0, "managed identity"},
+		{"no_identity", "gcp", "", noIdentity, 0, "service account"},
+		{"several_identities", "azure", "", edit(func(m *imdstest.Machine) {
+			m.Identities = []imdstest.Identity{{ClientID: "client-1"}, {ClientID: "client-2"}}
+		}), 0, "--client-id"},
+		{"credentials_expired", "aws", "", edit(func(m *imdstest.Machine) { m.CredentialLifetime = -time.Hour }), 0, "clock"},
+		{"keys_hidden", "gcp", "", edit(func(m *imdstest.Machine) { m.GCP.WorkloadIdentity = true }), 7, "hostNetwork"},
+		{"flaky", "aws", "", fault(imdstest.Fault{Effect: imdstest.Delay(time.Second), Path: "document"}), 0, "took 1s"},
+		{"event_pending", "aws", "", func(n *node) { n.preempt(2 * time.Minute) }, 0, "spot: preempt in"},
+	} {
+		on(t, test.verdict, test.cloud, func(_ *testing.T, n *node) {
+			test.setup(n)
+			n.diagnoses(test.flags, test.verdict, test.code).says(test.says)
+		})
+	}
+	on(t, "a retry", "gcp", func(_ *testing.T, n *node) {
+		n.Inject(imdstest.Fault{Effect: imdstest.Status(503), Path: "/token", Count: 1})
+		n.run("doctor").exits(0).says("after 1 failure", "[flaky]", "HTTP 503")
+	})
+	on(t, "an echoed secret", "gcp", func(_ *testing.T, n *node) {
+		secret := "ya29." + strings.Repeat("Zm9v", 12)
+		n.inject(imdstest.Respond(403, "bad token "+secret+" of ops@example.com"), "")
+		n.run("doctor").exits(4).says("bad token").omits("Zm9v", "ops@")
+	})
+	on(t, "a wrong flag", "aws", func(_ *testing.T, n *node) {
+		n.run("doctor --client-id x").exits(2).omits("Verdict")
+	})
+}
+
+func TestDoctorPrintsChecksAsTheyFinish(t *testing.T) {
+	on(t, "gcp", "gcp", func(t *testing.T, n *node) {
+		n.inject(imdstest.Hang(), "/token")
+		start, printed := time.Now(), map[string]time.Duration{}
+		n.sys.Stdout = writerFunc(func(p []byte) {
+			if words := strings.Fields(string(p)); len(words) > 1 {
+				printed[words[0]+" "+words[1]] = time.Since(start)
+			}
+		})
+		n.run("doctor").exits(5)
+		if at, ok := printed["ok preempted"]; !ok || at != 0 || printed["FAIL credentials"] != doctorPatience {
+			t.Errorf("rows came at %v", printed)
+		}
+	})
+}
+
+type writerFunc func([]byte)
+
+func (f writerFunc) Write(p []byte) (int, error) {
+	f(p)
+	return len(p), nil
+}
+
+// A lockedHost has a config drive that this user may not read.
+type lockedHost struct{ fs.FS }
+
+func (h lockedHost) Open(name string) (fs.File, error) {
+	if strings.HasPrefix(name, "mnt/config") {
+		return nil, &fs.PathError{Op: "open", Path: name, Err: fs.ErrPermission}
+	}
+	return h.FS.Open(name)
+}
+
+func TestDoctorOpenStack(t *testing.T) {
+	on(t, "readable drive", "openstack", func(_ *testing.T, n *node) {
+		n.mountDrive()
+		n.diagnoses("", "healthy", 0).says("readable")
+		n.diagnoses("--source http", "healthy", 0).says("config drive (--source http)")
+		remove := n.inject(imdstest.Status(503), "")
+		n.diagnoses("", "drive_only", 5).says("HTTP 503", "marked stale")
+		n.diagnoses("--source drive", "healthy", 0).says("metadata service (--source drive)")
+		remove()
+		n.Update(func(m *imdstest.Machine) { m.ID = "0b5e7c1a-3f42-4d6e-9a10-00000000beef" })
+		n.diagnoses("", "sources_differ", 6)
+	})
+	on(t, "unreadable drive", "openstack", func(_ *testing.T, n *node) {
+		n.sys.Host = lockedHost{n.host}
+		n.diagnoses("", "drive_unreadable", 0)
+		n.diagnoses("--source drive", "drive_unreadable", 4)
+		n.inject(imdstest.Hang(), "")
+		n.diagnoses("", "no_source", 5).says("permission denied", "as root", "[silent]")
+	})
+}

@@ -1,0 +1,139 @@
+package cli
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/cloudmeta/cloudmeta/imds/imdstest"
+)
+
+func TestReads(t *testing.T) {
+	onEach(t, allClouds, func(_ *testing.T, n *node, cloud string) {
+		n.Update(func(m *imdstest.Machine) { m.UserData = []byte("\x1f\x8b\x00 exact\r\n\n") })
+		m := n.Machine()
+		nic := m.Interfaces[0]
+		n.run("detect").exits(0).prints(cloud + "\n")
+		n.run("instance").exits(0).says("id "+m.ID, "type "+m.Type).omits("stale")
+		n.run("instance ID").prints(m.ID + "\n")
+		providerID := n.run("instance -o json").has("cloud", cloud).has("id", m.ID).has("account", m.Account).
+			has("spot", m.Spot).has("stale", false).omits(`""`).at("kubernetes.provider_id").(string)
+		n.run("instance kubernetes.provider-id").prints(providerID + "\n")
+		n.run("instance zone -o json").has("zone", m.Zone).has("id", nil)
+		n.run("instance -o env").says("CLOUDMETA_ID='"+m.ID+"'", "CLOUDMETA_KUBERNETES_PROVIDER_ID='"+providerID+"'")
+		n.run("network").says(nic.Private[0].String()+" primary 0 "+nic.MAC, nic.Public[0].String()+" public").fits80Columns()
+		n.run("network -o json").has("stale", false).has("addresses.1.public", true).has("addresses.0", map[string]any{
+			"ip": nic.Private[0].String(), "public": false, "primary": true, "interface": 0.0, "mac": nic.MAC,
+		})
+		n.run("tags").prints("env=test\nteam=core\n")
+		n.run("tags -o json").has("tags.team", "core").has("stale", false)
+		n.run("ssh-keys").prints(m.SSHKeys[0] + "\n")
+		n.run("user-data").prints(string(m.UserData))
+		n.run("user-data -o json").prints(string(m.UserData))
+		n.run("get", map[string]string{
+			"aws": "latest/meta-data/instance-type", "azure": "/metadata/instance/compute/vmSize",
+			"gcp": "/computeMetadata/v1/instance/machine-type", "openstack": "/latest/meta-data/instance-type",
+		}[cloud]).exits(0).says(m.Type).omits("\n")
+
+		n.hideFirmware()
+		n.run("detect").prints(cloud + "\n")
+	})
+}
+
+func TestNothingToRead(t *testing.T) {
+	onEach(t, allClouds, func(_ *testing.T, n *node, _ string) {
+		n.Update(func(m *imdstest.Machine) { m.UserData, m.SSHKeys, m.Azure.ScaleSet = nil, nil, "" })
+		n.run("user-data").exits(3).prints("")
+		n.run("ssh-keys -o json").exits(0).has("ssh_keys.#", 0)
+		n.run("instance scale_set").exits(3).prints("").complains("no scale_set")
+	})
+}
+
+func TestPartialNetwork(t *testing.T) {
+	on(t, "azure", "azure", func(_ *testing.T, n *node) {
+		n.inject(imdstest.Status(500), "loadbalancer")
+		n.run("network -o json").exits(5).has("addresses.0.ip", "10.2.0.7").has("error.kind", "unavailable")
+		n.run("network").exits(5).says("10.2.0.7").complains("HTTP 500")
+	})
+}
+
+func TestServiceTextStaysText(t *testing.T) {
+	on(t, "azure", "azure", func(_ *testing.T, n *node) {
+		n.Update(func(m *imdstest.Machine) {
+			m.Type, m.Tags, m.UserData, m.SSHKeys = hostile, map[string]string{hostile: hostile}, []byte(hostile), []string{"ssh-rsa A \x1b[2J"}
+		})
+		n.publish(imdstest.Event{Code: hostile, Description: hostile})
+		n.publish(imdstest.Event{Code: "Reboot", Resources: []string{hostile}})
+		for _, line := range []string{"instance", "instance type", "tags", "ssh-keys", "events --all", "watch --all --timeout 2s", "doctor", "check events --within 1h"} {
+			n.run(line).isInert()
+			n.run(line + " -o json").isInert()
+		}
+		n.run("instance type").prints(`a'b"c $(touch pwned) ` + "`id`" + `\n\x1b[31m\u009b2J\u202e;\` + "\n")
+		n.run("instance -o json").has("type", hostile)
+
+		n.sys.StdoutIsTerminal = true
+		n.run("instance -o env").isInert()
+		n.run("user-data").isInert().complains("redirect the output")
+		n.inject(imdstest.Respond(400, `{"error":"\u001b[2J"}`), "")
+		n.run("instance -v").isInert()
+	})
+}
+
+func TestCredentials(t *testing.T) {
+	onEach(t, eventClouds, func(_ *testing.T, n *node, cloud string) {
+		keys := []string{"access_token"}
+		if cloud == "aws" {
+			keys = []string{"secret_access_key", "session_token"}
+		}
+		revealed := n.run("credentials --reveal -o json").exits(0).has("stale", false)
+		if _, err := time.Parse(time.RFC3339, revealed.at("expires").(string)); err != nil {
+			revealed.fatalf("%v", err)
+		}
+		for _, key := range keys {
+			secret := revealed.at(key).(string)
+			n.run("credentials --reveal").says(key + " " + secret)
+			n.run("credentials -v").exits(0).says("expires", "--reveal").omits(secret)
+			n.run("credentials -o json").has(key, nil).has("access_key_id", revealed.at("access_key_id"))
+			n.run("doctor -v").omits(secret)
+			n.run("wait --for credentials -v -o json").omits(secret)
+		}
+		if cloud != "aws" {
+			n.run("credentials -o credential-process").exits(7).prints("")
+			return
+		}
+		n.run("credentials -o credential-process").exits(0).has("Version", 1).has("AccessKeyId", revealed.at("access_key_id")).
+			has("SecretAccessKey", revealed.at("secret_access_key")).has("SessionToken", revealed.at("session_token")).has("Expiration", revealed.at("expires"))
+	})
+	on(t, "expired keys", "aws", func(_ *testing.T, n *node) {
+		n.Update(func(m *imdstest.Machine) { m.CredentialLifetime = -time.Hour })
+		n.run("credentials -o credential-process").exits(0).has("Expiration", "2000-01-01T00:15:00Z").complains("expired 1h ago")
+		n.run("credentials -o json").exits(0).has("stale", true).says("1999-12-31T23:00")
+	})
+	on(t, "choosing an identity", "azure", func(t *testing.T, n *node) {
+		n.Update(func(m *imdstest.Machine) {
+			m.Identities = []imdstest.Identity{{ClientID: "c1", ObjectID: "o1", ResourceID: "/r1"}, {ClientID: "c2", ObjectID: "o2", ResourceID: "/r2"}}
+		})
+		n.run("credentials").exits(4).complains("several identities")
+		for _, flag := range []string{"--client-id c2", "--object-id o2", "--resource-id /r2"} {
+			n.run("credentials -o json --scope https://vault.azure.net/.default "+flag).has("identity", "c2")
+		}
+		if got := n.Requests()[1].Query.Get("resource"); got != "https://vault.azure.net" {
+			t.Errorf("the resource was %q", got)
+		}
+	})
+}
+
+func TestAttest(t *testing.T) {
+	onEach(t, eventClouds, func(_ *testing.T, n *node, cloud string) {
+		line, format, _ := strings.Cut(map[string]string{
+			"aws": "attest --format rsa2048>rsa2048", "azure": "attest --nonce 1234567890>pkcs7", "gcp": "attest --audience https://example.com>jwt",
+		}[cloud], ">")
+		r := n.run(line+" -o json").exits(0).has("format", format)
+		n.run(line).exits(0).says(r.at("signature").(string)[:20])
+		if cloud == "aws" {
+			n.run(line + " --document").prints(r.at("document").(string)).says(n.Machine().ID)
+		} else {
+			n.run(line + " --document").exits(7)
+		}
+	})
+}

@@ -1,0 +1,48 @@
+package cli
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/cloudmeta/cloudmeta/imds/imdstest"
+)
+
+func TestWait(t *testing.T) {
+	onEach(t, allClouds, func(_ *testing.T, n *node, _ string) {
+		n.run("wait").exits(0).within(0).says("ready after", "instance").omits("waiting")
+		n.Inject(imdstest.Fault{Effect: imdstest.Hang(), For: time.Hour})
+		n.run("wait --for network,instance -o json").exits(0).within(time.Hour+5*time.Second).has("ready", []any{"network", "instance"})
+		n.inject(imdstest.Delay(9*time.Second), "")
+		n.run("wait --timeout 10m").exits(0)
+	})
+	on(t, "for an identity", "azure", func(_ *testing.T, n *node) {
+		identities := n.Machine().Identities
+		n.Update(func(m *imdstest.Machine) { m.Identities = nil })
+		n.run("wait --for instance,credentials --timeout 30s -o json").exits(3).within(30*time.Second).
+			has("ready", []any{"instance"}).has("error.kind", "no_identity").complains("gave up waiting for credentials after 30s")
+		time.AfterFunc(time.Minute, func() { n.Update(func(m *imdstest.Machine) { m.Identities = identities }) })
+		if r := n.run("wait --for credentials").exits(0).within(61 * time.Second); strings.Count(r.stderr, "waiting for credentials") != 1 {
+			r.fatalf("want the reason once")
+		}
+	})
+	on(t, "as long as it is told to", "gcp", func(t *testing.T, n *node) {
+		n.inject(imdstest.Throttle(time.Minute), "")
+		n.run("wait --timeout 50s").exits(5).complains("throttled")
+		if got := len(n.Requests()); got > 4 {
+			t.Errorf("sent %d requests within the Retry-After", got)
+		}
+	})
+	on(t, "not for what cannot come", "openstack", func(_ *testing.T, n *node) {
+		n.run("wait --for credentials").exits(7).within(0)
+	})
+	on(t, "progress", "aws", func(_ *testing.T, n *node) {
+		n.Inject(imdstest.Fault{Effect: imdstest.Refuse(), For: 3 * time.Second})
+		n.run("wait").exits(0).omits("\r")
+		n.Inject(imdstest.Fault{Effect: imdstest.Refuse(), For: 3 * time.Second})
+		n.sys.StderrIsTerminal = true
+		if r := n.run("wait").exits(0).complains("waiting for instance (2s)"); !strings.HasSuffix(r.stderr, "\r\x1b[K") {
+			r.fatalf("want the progress line wiped")
+		}
+	})
+}
