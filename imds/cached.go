@@ -31,14 +31,12 @@ var errSlowRefresh = fmt.Errorf("%w: the refresh is still under way", ErrTimeout
 
 // get returns a value that shares memory with the cache.
 func (r cachedRead[T, P]) get(ctx context.Context, c *Client) (T, error) {
-	return traced(ctx, c, r.op, func(ctx context.Context, result *CallResult) (T, error) {
+	return tracedCached(ctx, c, r.op, func(ctx context.Context) (T, CallResult) {
 		if h := r.cell.fresh(); h != nil {
-			result.Cached = true
-			return h.value, nil
+			return h.value, CallResult{Cached: true}
 		}
 		value, err := r.renew(ctx, c)
-		result.Stale = P(&value).freshness().Stale
-		return value, err
+		return value, CallResult{Stale: P(&value).freshness().Stale, Err: err}
 	})
 }
 

@@ -87,11 +87,20 @@ func typed[T any](value any, err error) (T, error) {
 	return t, err
 }
 
+// A job is a call's work, with the Conn that it will use.
+type job struct {
+	conn Conn
+	work func(context.Context, *Conn) (any, error)
+}
+
+func (j *job) Run(ctx context.Context, f *flight.Flight) (any, error) {
+	j.conn.flight = f
+	return j.work(ctx, &j.conn)
+}
+
 // join returns nil if the client is closed.
 func (c *Client) join(ctx context.Context, cl call) *flight.Flight {
-	return c.group.Join(ctx, cl.key(), func(ctx context.Context, f *flight.Flight) (any, error) {
-		return cl.work(ctx, &Conn{client: c, op: cl.op, lane: cl.lane, flight: f})
-	})
+	return c.group.Join(ctx, cl.key(), &job{Conn{client: c, op: cl.op, lane: cl.lane}, cl.work})
 }
 
 // await waits for a flight's result. It shows each step of progress to follow,

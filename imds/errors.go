@@ -55,10 +55,11 @@ func (s *sentinel) Unwrap() error { return s.parent }
 // circuit_open, malformed, invalid, disabled, not_detected, closed,
 // unsupported, canceled or other. For nil it returns "".
 func ErrorKind(err error) string {
+	if err == nil {
+		return ""
+	}
 	var s *sentinel
 	switch {
-	case err == nil:
-		return ""
 	case errors.Is(err, context.Canceled):
 		return "canceled"
 	case errors.As(err, &s): // causes are listed with the main one first

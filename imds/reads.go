@@ -18,9 +18,13 @@ const opGet = "get"
 // refresh fails or takes over a second, the last good value is returned, marked
 // stale, with a nil error.
 func (c *Client) Instance(ctx context.Context) (Instance, error) {
-	if h := c.instance.fresh(); h != nil && c.trace.Call == nil && c.usable(ctx) == nil {
+	if h := c.instance.fresh(); h != nil && c.direct(ctx) {
 		return h.value, nil
 	}
+	return c.tracedInstance(ctx)
+}
+
+func (c *Client) tracedInstance(ctx context.Context) (Instance, error) {
 	read := func(s Source) func(context.Context, *Conn) (Instance, error) {
 		if s.Instance == nil {
 			return nil
@@ -139,7 +143,7 @@ func (c *Client) SSHKeys(ctx context.Context) ([]string, error) {
 }
 
 func readFixed[E any](ctx context.Context, c *Client, op string, service, local func(context.Context, *Conn) ([]E, error)) ([]E, error) {
-	return traced(ctx, c, op, func(ctx context.Context, _ *CallResult) ([]E, error) {
+	return traced(ctx, c, op, func(ctx context.Context) ([]E, error) {
 		if service == nil && local == nil {
 			return nil, c.unsupported(op)
 		}
@@ -169,7 +173,7 @@ func untyped[T any](read func(context.Context, *Conn) (T, error)) func(context.C
 func (c *Client) Attest(ctx context.Context, opts *AttestOptions) (Attestation, error) {
 	const op = "attest"
 	o := orZero(opts)
-	return traced(ctx, c, op, func(ctx context.Context, _ *CallResult) (Attestation, error) {
+	return traced(ctx, c, op, func(ctx context.Context) (Attestation, error) {
 		if c.provider.Attest == nil {
 			return Attestation{}, c.unsupported(op)
 		}
@@ -189,13 +193,11 @@ func (c *Client) Attest(ctx context.Context, opts *AttestOptions) (Attestation, 
 // The path is plain text: it cannot change the host or add a query, so "?" and
 // "%" are part of a key's name. The provider adds what its service requires.
 func (c *Client) Get(ctx context.Context, path string) ([]byte, error) {
-	return traced(ctx, c, opGet, func(ctx context.Context, _ *CallResult) ([]byte, error) {
+	return traced(ctx, c, opGet, func(ctx context.Context) ([]byte, error) {
 		if c.provider.Get == nil {
 			return nil, c.unsupported(opGet)
 		}
-		if !strings.HasPrefix(path, "/") {
-			path = "/" + path
-		}
+		path := rooted(path)
 		body, err := do[[]byte](ctx, c, call{op: opGet, arg: path, lane: &c.lanes.metadata, work: func(ctx context.Context, conn *Conn) (any, error) {
 			return c.provider.Get(ctx, conn, path)
 		}})
@@ -208,4 +210,11 @@ func (c *Client) Get(ctx context.Context, path string) ([]byte, error) {
 		}
 		return nil, e
 	})
+}
+
+func rooted(path string) string {
+	if strings.HasPrefix(path, "/") {
+		return path
+	}
+	return "/" + path
 }

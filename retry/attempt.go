@@ -11,9 +11,14 @@ type attempt struct {
 	context.Context
 	cancel context.CancelFunc
 
-	epoch   time.Time    // when the run began
-	sent    atomic.Int64 // time from epoch to the start, or to the end of queueing
+	start   time.Time
+	queued  atomic.Int64 // time from start to the end of the last Queue
 	queuing atomic.Int32
+}
+
+func (a *attempt) begin(ctx context.Context, now time.Time) {
+	a.Context, a.cancel = context.WithCancel(ctx)
+	a.start = now
 }
 
 type attemptKey struct{}
@@ -30,7 +35,7 @@ func (a *attempt) age() time.Duration {
 	if a.queuing.Load() > 0 {
 		return 0
 	}
-	return time.Since(a.epoch) - time.Duration(a.sent.Load())
+	return time.Since(a.start) - time.Duration(a.queued.Load())
 }
 
 // Queue calls wait with the hedge clock stopped, and restarts the clock when it
@@ -41,7 +46,7 @@ func Queue(ctx context.Context, wait func() error) error {
 	if a, ok := ctx.Value(attemptKey{}).(*attempt); ok {
 		a.queuing.Add(1)
 		defer func() {
-			a.sent.Store(int64(time.Since(a.epoch)))
+			a.queued.Store(int64(time.Since(a.start)))
 			a.queuing.Add(-1)
 		}()
 	}

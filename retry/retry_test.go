@@ -151,12 +151,22 @@ func TestOnRetryHearsOfEachPause(t *testing.T) {
 }
 
 func TestPanicReachesTheCallerAndLeavesNoGoroutine(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		defer func() {
-			if p := recover(); p != "boom" {
-				t.Errorf("recovered %v; want boom", p)
-			}
-		}()
-		_, _ = retry.Do(t.Context(), retry.Policy{Hedge: time.Second}, script(hang, func(context.Context) (int, error) { panic("boom") }))
-	})
+	panicAfter := func(d time.Duration) func(context.Context) (int, error) {
+		return func(context.Context) (int, error) {
+			time.Sleep(d)
+			panic("boom")
+		}
+	}
+	for _, op := range []func(context.Context) (int, error){
+		panicAfter(0), script(panicAfter(time.Minute), hang), script(hang, panicAfter(0)), script(fail, panicAfter(0)),
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			defer func() {
+				if p := recover(); p != "boom" {
+					t.Errorf("recovered %v; want boom", p)
+				}
+			}()
+			_, _ = retry.Do(context.Background(), retry.Policy{Hedge: time.Second}, op)
+		})
+	}
 }

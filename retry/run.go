@@ -5,6 +5,7 @@ import (
 	"errors"
 	"runtime"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/cenkalti/backoff/v4"
@@ -17,15 +18,23 @@ const (
 	secondLives  = 7 * time.Second
 )
 
-// A run is one call of Do. Its fields belong to Do's goroutine; hedged
-// attempts read op and send on outcomes, and touch nothing else.
+// A run is one call of Do.
+//
+// The first attempt runs on Do's goroutine, and usually that is all. If it fails,
+// that goroutine goes on to supervise the rest. If it is slow, another goroutine
+// does, and the first attempt reports to it like any other.
 type run[T any] struct {
 	ctx    context.Context
 	policy Policy
 	op     func(context.Context) (T, error)
 	start  time.Time
 
-	outcomes   chan outcome[T]
+	open     sync.Once // makes the channels, when there is need of them
+	outcomes chan outcome[T]
+	result   chan outcome[T] // from a supervisor on another goroutine
+
+	// These belong to the supervisor.
+	first      attempt
 	live       []*attempt // oldest first; a replaced attempt is dropped at once
 	unfinished int        // attempts whose outcome has not been received
 	attempts   int
@@ -42,13 +51,82 @@ type outcome[T any] struct {
 	panicked any
 }
 
+// report sends how f ends, however it does.
+func report[T any](to chan<- outcome[T], a *attempt, f func() (T, error)) {
+	o := outcome[T]{attempt: a}
+	defer func() {
+		o.panicked = recover()
+		to <- o
+	}()
+	o.value, o.err = f()
+	o.returned = true
+}
+
+// raise ends this goroutine as the other ended, if that did not return.
+func (o outcome[T]) raise() {
+	if o.panicked != nil {
+		panic(o.panicked)
+	}
+	if !o.returned {
+		runtime.Goexit()
+	}
+}
+
+var errAbandoned = Permanent(errors.New("the first attempt did not return"))
+
 func (r *run[T]) do() (T, error) {
+	r.first.begin(r.ctx, r.start)
+	defer r.first.cancel()
+	var hedge *time.Timer
+	if r.policy.Hedge > 0 {
+		hedge = time.AfterFunc(r.policy.Hedge, func() {
+			r.open.Do(r.makeChannels)
+			report(r.result, nil, r.supervise)
+		})
+	}
+	supervised := func() bool { return hedge != nil && !hedge.Stop() }
+
+	o := outcome[T]{attempt: &r.first, err: errAbandoned, returned: true}
+	returned := false
+	defer func() {
+		if !returned && supervised() {
+			r.handOver(o) // leave no attempt running behind a panic
+		}
+	}()
+	o.value, o.err = r.op(&r.first)
+	returned = true
+
+	switch {
+	case supervised():
+		o = r.handOver(o)
+		o.raise()
+		return o.value, o.err
+	case o.err == nil:
+		return o.value, nil
+	}
+	r.makeChannels()
+	r.outcomes <- o
+	return r.supervise()
+}
+
+func (r *run[T]) makeChannels() {
+	r.outcomes, r.result = make(chan outcome[T], 1), make(chan outcome[T], 1)
+}
+
+// handOver gives the first attempt's outcome to the supervisor, and awaits the
+// result.
+func (r *run[T]) handOver(first outcome[T]) outcome[T] {
+	r.open.Do(r.makeChannels)
+	r.outcomes <- first
+	return <-r.result
+}
+
+// supervise runs everything after the start of the first attempt.
+func (r *run[T]) supervise() (T, error) {
 	var zero T
-	r.outcomes = make(chan outcome[T], 1)
-	r.live = make([]*attempt, 0, maxInFlight)
+	r.live, r.attempts, r.unfinished = []*attempt{&r.first}, 1, 1
 	defer r.join()
 
-	r.launch()
 	timer := time.NewTimer(r.untilNext())
 	defer timer.Stop()
 	for {
@@ -80,29 +158,19 @@ func (r *run[T]) launch() {
 		r.live[victim].cancel()
 		r.live = slices.Delete(r.live, victim, victim+1)
 	}
-	a := &attempt{epoch: r.start}
-	a.Context, a.cancel = context.WithCancel(r.ctx)
-	a.sent.Store(int64(time.Since(r.start)))
+	a := new(attempt)
+	a.begin(r.ctx, time.Now())
 	r.live = append(r.live, a)
 	r.attempts++
 	r.retryAt = time.Time{}
 
-	if r.policy.Hedge <= 0 {
+	if r.policy.Hedge > 0 {
+		go report(r.outcomes, a, func() (T, error) { return r.op(a) })
+	} else {
 		value, err := r.op(a)
-		r.unfinished++
 		r.outcomes <- outcome[T]{attempt: a, value: value, err: err, returned: true}
-		return
 	}
 	r.unfinished++
-	go func() {
-		o := outcome[T]{attempt: a}
-		defer func() {
-			o.panicked = recover()
-			r.outcomes <- o
-		}()
-		o.value, o.err = r.op(a)
-		o.returned = true
-	}()
 }
 
 // untilNext is the time until another attempt is due.
@@ -178,16 +246,9 @@ func (r *run[T]) settle(o outcome[T]) (_ T, done bool, _ error) {
 	return zero, false, nil
 }
 
-// receive counts an attempt as finished, and ends this goroutine the way the
-// attempt's ended if it did not return.
 func (r *run[T]) receive(o outcome[T]) {
 	r.unfinished--
-	if o.panicked != nil {
-		panic(o.panicked)
-	}
-	if !o.returned {
-		runtime.Goexit()
-	}
+	o.raise()
 }
 
 func (r *run[T]) giveUp() error {

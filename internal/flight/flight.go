@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -26,10 +27,16 @@ type Progress struct {
 	Partial  any       // the part of the result that is known so far
 }
 
+// Work is what a flight does.
+type Work interface {
+	Run(context.Context, *Flight) (any, error)
+}
+
 // A Group owns flights and background goroutines.
 type Group struct {
 	ctx     context.Context
 	cancel  context.CancelFunc
+	closed  atomic.Bool
 	running sync.WaitGroup
 
 	mu      sync.Mutex // guards flights, each flight's waiters, and the act of closing
@@ -47,11 +54,12 @@ func NewGroup() *Group {
 func (g *Group) Closed() <-chan struct{} { return g.ctx.Done() }
 
 // IsClosed reports whether Close has been called.
-func (g *Group) IsClosed() bool { return g.ctx.Err() != nil }
+func (g *Group) IsClosed() bool { return g.closed.Load() }
 
 // Close cancels all the group's work and waits for it to end.
 func (g *Group) Close() {
 	g.mu.Lock()
+	g.closed.Store(true)
 	g.cancel()
 	for _, f := range g.flights {
 		f.cancel()
@@ -75,7 +83,7 @@ func (g *Group) Go(work func(context.Context)) bool {
 // Join returns the flight for key, and starts it if there is none. A new
 // flight gets the values of ctx, but not its deadline or cancellation. The
 // caller must call Leave. Join returns nil if the group is closed.
-func (g *Group) Join(ctx context.Context, key Key, work func(context.Context, *Flight) (any, error)) *Flight {
+func (g *Group) Join(ctx context.Context, key Key, work Work) *Flight {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.IsClosed() {
@@ -84,7 +92,10 @@ func (g *Group) Join(ctx context.Context, key Key, work func(context.Context, *F
 	f := g.flights[key]
 	if f == nil {
 		f = &Flight{group: g, key: key, done: make(chan struct{})}
-		ctx, f.cancel = context.WithCancel(context.WithoutCancel(ctx))
+		if ctx.Done() != nil {
+			ctx = context.WithoutCancel(ctx)
+		}
+		ctx, f.cancel = context.WithCancel(ctx)
 		g.flights[key] = f
 		g.running.Add(1)
 		go f.run(ctx, work)
@@ -111,7 +122,7 @@ type Flight struct {
 
 var errGoexit = errors.New("goroutine exited without a result")
 
-func (f *Flight) run(ctx context.Context, work func(context.Context, *Flight) (any, error)) {
+func (f *Flight) run(ctx context.Context, work Work) {
 	g := f.group
 	defer func() {
 		if p := recover(); p != nil {
@@ -123,8 +134,19 @@ func (f *Flight) run(ctx context.Context, work func(context.Context, *Flight) (a
 		close(f.done)
 		g.running.Done()
 	}()
+	growStack(0)
 	f.err = errGoexit
-	f.value, f.err = work(ctx, f)
+	f.value, f.err = work.Run(ctx, f)
+}
+
+// growStack makes room for an HTTP request while the stack is nearly empty, and so
+// cheap to move. Growing it step by step, deep in net/http, costs a tenth of a
+// read's CPU time.
+//
+//go:noinline
+func growStack(i int) byte {
+	var room [12 << 10]byte
+	return room[i]
 }
 
 // retire makes the next Join start afresh. The group's mutex is held.

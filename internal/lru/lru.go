@@ -41,6 +41,9 @@ func (m *Map[V]) Get(key []byte) *V {
 // Add returns the value for key, which is a new zero value if there was none.
 // No more than limit keys remain.
 func (m *Map[V]) Add(key []byte, limit int) *V {
+	if v := m.Get(key); v != nil {
+		return v
+	}
 	m.adding.Lock()
 	defer m.adding.Unlock()
 	if v := m.Get(key); v != nil {
