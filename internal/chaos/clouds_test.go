@@ -20,9 +20,15 @@ type cloud struct {
 	provider func() imds.Provider
 	ops      []op
 	feeds    []feed
-	targets  []string // parts of paths, for a fault to aim at
-	leaf     string   // a path for Get
+	targets  []target
+	leaf     string // a path for Get
 	lies     []lie
+}
+
+// A target is a part of a path for a fault to aim at, and a call that reads it.
+type target struct {
+	path string
+	op   op
 }
 
 type feed struct {
@@ -67,8 +73,11 @@ var onAWS = &cloud{
 				"Terminated": imds.KindTerminate, "Warmed:Stopped": imds.KindStop, "Standby": imds.KindAdvisory, "InService": idle,
 			}},
 	},
-	targets: []string{awsTokenPath, awsTokenPath, "identity/document", "hostname", "/macs/", "local-ipv4s", "tags/instance", "security-credentials", "user-data"},
-	leaf:    "/latest/meta-data/ami-id",
+	targets: []target{
+		{awsTokenPath, opGet}, {"identity/document", opInstance}, {"/hostname", opInstance}, {"/macs/", opNetwork}, {"public-ipv4s", opNetwork},
+		{"ipv6s", opNetwork}, {"tags/instance/", opTags}, {"security-credentials", opCredentials}, {"user-data", opUserData}, {"openssh-key", opSSHKeys},
+	},
+	leaf: "/latest/meta-data/ami-id",
 	lies: []lie{
 		// 404 is how EC2 says "no event", and how it leaves out any optional key.
 		{form: notFound, path: "spot/instance-action", subject: aws.FeedSpot},
@@ -98,7 +107,7 @@ var onAzure = &cloud{
 				"Redeploy": imds.KindRedeploy, "Freeze": imds.KindPause, "NewKind": imds.KindOther,
 			}},
 	},
-	targets: []string{"/metadata/instance", "loadbalancer", "oauth2/token", "attested"},
+	targets: []target{{"/metadata/instance", opInstance}, {"loadbalancer", opNetwork}, {"oauth2/token", opCredentials}, {"attested", opAttest}},
 	leaf:    "/metadata/instance/compute/vmId",
 	lies: []lie{
 		// A version that has not been rolled out gives 404, and the older one says less.
@@ -121,8 +130,11 @@ var onGCP = &cloud{
 		{name: gcp.FeedShutdownDetails, path: "shutdown-details", needs: "scheduling/preemptible", interval: 5 * time.Second,
 			kinds: map[string]imds.EventKind{"STOPPED": imds.KindStop, "DELETED": imds.KindTerminate}},
 	},
-	targets: []string{"instance/id", "hostname", "network-interfaces", "attributes", "/token", "scheduling/preemptible"},
-	leaf:    "/computeMetadata/v1/instance/zone",
+	targets: []target{
+		{"instance/hostname", opInstance}, {"scheduling/preemptible", opInstance}, {"network-interfaces", opNetwork},
+		{"attributes/", opTags}, {"attributes/user-data", opUserData}, {"/token", opCredentials},
+	},
+	leaf: "/computeMetadata/v1/instance/zone",
 	lies: []lie{
 		// Not every VM has these two keys, and the idle form of the second is not documented.
 		{form: notFound, path: "upcoming-maintenance", subject: gcp.FeedUpcomingMaintenance},
@@ -142,9 +154,11 @@ var onGCP = &cloud{
 
 var onOpenStack = &cloud{
 	name: imds.OpenStack, server: imdstest.NewOpenStack, provider: func() imds.Provider { return openstack.Provider(nil) },
-	ops:     reads,
-	targets: []string{"meta_data.json", "network_data.json", "user_data", "/latest/meta-data/", "public-ipv4"},
-	leaf:    "/latest/meta-data/hostname",
+	ops: reads,
+	targets: []target{
+		{"meta_data.json", opInstance}, {"instance-type", opInstance}, {"network_data.json", opNetwork}, {"public-ipv4", opNetwork}, {"user_data", opUserData},
+	},
+	leaf: "/latest/meta-data/hostname",
 	lies: []lie{
 		// Some clouds serve no EC2 tree or no network data, and {} is an instance with no ports.
 		{form: notFound, path: "instance-type", subject: "instance"},

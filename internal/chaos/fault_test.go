@@ -57,17 +57,19 @@ func (f *fault) String() string {
 	return text
 }
 
-func (d dice) fault(c *cloud) *fault {
-	f := d.effect(c)
+// fault also returns a call that would meet it.
+func (d dice) fault(c *cloud) (*fault, op) {
+	f, aim := d.effect(c), target{op: pick(d, c.ops...)}
 	f.For = d.pickSpan(300*time.Millisecond, 3*time.Second, 12*time.Second, 40*time.Second)
-	switch d.IntN(4) {
-	case 0:
-		f.Path = pick(d, c.targets...)
-	case 1:
+	switch d.IntN(5) {
+	case 0, 1:
+		aim = pick(d, c.targets...)
+	case 2:
 		if len(c.feeds) > 0 {
-			f.Path = pick(d, c.feeds...).path
+			aim = target{pick(d, c.feeds[0], pick(d, c.feeds...)).path, opEvents}
 		}
 	}
+	f.Path = aim.path
 	switch d.IntN(5) {
 	case 0:
 		f.Skip, f.Count = d.IntN(4), 1+d.IntN(5)
@@ -82,14 +84,14 @@ func (d dice) fault(c *cloud) *fault {
 	case "lag":
 		f.name, f.Skip, f.Count = fmt.Sprint("lag ", f.lag), 0, 0
 	}
-	return f
+	return f, aim.op
 }
 
 func (d dice) effect(c *cloud) *fault {
 	with := func(name string, e imdstest.Effect) *fault {
 		return &fault{name: name, Fault: imdstest.Fault{Effect: e}}
 	}
-	kinds := 19
+	kinds := 21
 	if c == onAWS {
 		kinds += 3
 	}
@@ -104,7 +106,7 @@ func (d dice) effect(c *cloud) *fault {
 	case 5, 6:
 		code := pick(d, 408, 410, 500, 502, 503)
 		return with(fmt.Sprint("status ", code), imdstest.Status(code))
-	case 7:
+	case 7, 19, 20:
 		code := pick(d, 400, 401, 403, 405)
 		f := with(fmt.Sprint("status ", code), imdstest.Status(code))
 		f.revokes = code == http.StatusUnauthorized
@@ -137,7 +139,7 @@ func (d dice) effect(c *cloud) *fault {
 		return with("endless body", imdstest.Endless())
 	case 18:
 		return with("redirect", imdstest.Redirect("http://elsewhere.invalid/"))
-	case 19:
+	case 21:
 		f := with("revoke on arrival", imdstest.RevokeToken())
 		f.revokes = true
 		return f

@@ -61,6 +61,9 @@ func (r *record) judgeError(at time.Duration, whose string, err error) {
 	if !errors.As(err, &e) || e.Cloud != r.cloud.name || e.Op == "" || imds.ErrorKind(err) == "other" {
 		r.fail("wrong error", at, "%s has an error with no type, cloud, call or kind: %#v", whose, err)
 	}
+	if errors.Is(err, imds.ErrCircuitOpen) && (e == nil || e.Op == "watch" || e.Op == string(opEvents) || e.Op == string(opApprove)) {
+		r.fail("blind by choice", at, "a breaker held back %s: %v", whose, err)
+	}
 	text := err.Error()
 	if strings.Contains(text, "panic") {
 		r.fail("panic", at, "%s: %v", whose, err)

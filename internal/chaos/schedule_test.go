@@ -73,6 +73,7 @@ type callPlan struct {
 	op       op
 	arg      string        // a scope, or an event's ID
 	callers  int           // at the same instant
+	apart    bool          // each caller has a scope of its own
 	deadline time.Duration // 0 is none
 	cancel   time.Duration // 0 is never
 }
@@ -136,13 +137,17 @@ func (d dice) schedule(c *cloud, mayClose bool) schedule {
 	storm := 20*time.Second + d.span(50*time.Second)
 	quiet := storm
 	for range pick(d, 0, 1, 2, 3, 4, 6, 9, 14) {
-		at, f := d.span(storm), d.fault(c)
+		f, op := d.fault(c)
+		at := d.span(storm)
 		if d.oneIn(6) {
 			at = 0 // so that a cold client meets it
 		}
 		f.For = min(f.For, storm+10*time.Second-at)
 		quiet = max(quiet, at+f.For+f.retryAfter)
 		s.add(at, f)
+		for range d.IntN(4) {
+			s.add(at+d.span(f.For), d.call(op))
+		}
 	}
 	for range d.IntN(6) {
 		at, j := d.span(storm), pick(d, revokeTokens, revokeTokens, dropConnections, rotate, changeMachine, changeMachine, offerExpired)
@@ -194,6 +199,7 @@ func (d dice) call(op op) callPlan {
 	}
 	if op == opCredentials && d.oneIn(3) {
 		plan.arg = fmt.Sprintf("https://scope-%d.invalid", d.IntN(8))
+		plan.apart = d.oneIn(2)
 	}
 	return plan
 }
@@ -241,7 +247,7 @@ func (d dice) addWatchers(s *schedule, c *cloud, storm time.Duration) {
 			continue
 		}
 		plan.stay = min(d.pickSpan(time.Second, 20*time.Second, 2*time.Minute), s.end-at)
-		if d.oneIn(2) {
+		if !d.oneIn(3) {
 			plan.body = d.pickSpan(2*time.Second, 40*time.Second)
 		}
 		if d.oneIn(4) {
@@ -266,7 +272,7 @@ func describe(do action) string {
 	case watchPlan:
 		return fmt.Sprintf("watch feeds=%q foreign=%t resync=%v body=%v stay=%v turns=%d", do.feeds, do.foreign, do.resync, do.body, do.stay, do.turns)
 	case callPlan:
-		return fmt.Sprintf("call %s(%s) x%d deadline=%v cancel=%v", do.op, do.arg, do.callers, do.deadline, do.cancel)
+		return fmt.Sprintf("call %s(%s) x%d apart=%t deadline=%v cancel=%v", do.op, do.arg, do.callers, do.apart, do.deadline, do.cancel)
 	}
 	return fmt.Sprint("JOLT ", do)
 }

@@ -121,6 +121,9 @@ func (w *world) take(do action) {
 			if i%2 == 1 { // those who share a flight differ in their patience
 				plan.deadline, plan.cancel = do.deadline/time.Duration(i+1), do.cancel*2
 			}
+			if do.apart {
+				plan.arg += strings.Repeat("/more", i)
+			}
 			w.spawn(func() { w.call(plan) })
 		}
 	case jolt:
