@@ -91,7 +91,7 @@ func (d dice) effect(c *cloud) *fault {
 	with := func(name string, e imdstest.Effect) *fault {
 		return &fault{name: name, Fault: imdstest.Fault{Effect: e}}
 	}
-	kinds := 21
+	kinds := 23
 	if c == onAWS {
 		kinds += 3
 	}
@@ -130,7 +130,7 @@ func (d dice) effect(c *cloud) *fault {
 		return with("cut off", imdstest.CutOff())
 	case 14:
 		return with("web page", imdstest.HTML())
-	case 15, 16:
+	case 15, 16, 21, 22:
 		body := pick(d, "", "", "\n", "{}", errorDocument, halfDocument)
 		f := with(fmt.Sprintf("200 with %q", body), imdstest.Respond(http.StatusOK, body))
 		f.form = forms[body]
@@ -139,7 +139,7 @@ func (d dice) effect(c *cloud) *fault {
 		return with("endless body", imdstest.Endless())
 	case 18:
 		return with("redirect", imdstest.Redirect("http://elsewhere.invalid/"))
-	case 21:
+	case 23:
 		f := with("revoke on arrival", imdstest.RevokeToken())
 		f.revokes = true
 		return f

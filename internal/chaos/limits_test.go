@@ -2,12 +2,16 @@ package chaos
 
 import (
 	"bytes"
+	"compress/gzip"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
+	"os"
+	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -183,8 +187,8 @@ func TestEventLimitInWatch(t *testing.T) {
 		testbed.Must(server.Preempt(time.Minute))(t)
 		time.Sleep(1100 * time.Millisecond)
 		last := watcher.Last(t)
-		if testbed.Is(t, last.Err, imds.ErrMalformed); len(last.Pending) != imds.MaxEvents || len(last.Removed) > 0 {
-			t.Errorf("%d are pending and %d removed", len(last.Pending), len(last.Removed))
+		if !errors.Is(last.Err, imds.ErrMalformed) || len(last.Pending) != imds.MaxEvents || len(last.Removed) > 0 {
+			t.Errorf("%d are pending and %d removed, with %v", len(last.Pending), len(last.Removed), last.Err)
 		}
 	})
 }
@@ -207,6 +211,35 @@ func TestDriveFileLimit(t *testing.T) {
 			testbed.Contains(t, testbed.Is(t, testbed.Err(read(t, limit+1)), imds.ErrMalformed).Error(), "16 MiB")
 		})
 	})
+}
+
+func TestUnpackedImageLimit(t *testing.T) {
+	image := testbed.Must(os.ReadFile("../../openstack/configdrive/testdata/nova.iso.gz"))(t)
+	size := int(testbed.Must(io.Copy(io.Discard, testbed.Must(gzip.NewReader(bytes.NewReader(image)))(t)))(t))
+	zeros := func(n int) []byte {
+		var packed bytes.Buffer
+		w := gzip.NewWriter(&packed)
+		if _, err := w.Write(make([]byte, n)); err != nil || w.Close() != nil {
+			t.Fatal("cannot compress")
+		}
+		return packed.Bytes()
+	}
+	// The members of a gzip file unpack as one.
+	const mebibyte = 1 << 20
+	padding := 128*mebibyte - size
+	atLimit := slices.Concat(image, bytes.Repeat(zeros(mebibyte), padding/mebibyte), zeros(padding%mebibyte))
+	read := func(packed []byte) error {
+		path := filepath.Join(t.TempDir(), "drive.gz")
+		if err := os.WriteFile(path, packed, 0o600); err != nil {
+			t.Fatal(err)
+		}
+		p := openstack.Provider(&openstack.Options{Source: openstack.SourceDrive, ConfigDrive: path})
+		return testbed.Err(testbed.Client(t, p, imdstest.NewOpenStack()).Instance(testbed.Deadline(t, time.Minute)))
+	}
+	if err := read(atLimit); err != nil {
+		t.Errorf("at the limit: %v", err)
+	}
+	testbed.Contains(t, testbed.Is(t, read(append(atLimit, zeros(1)...)), imds.ErrMalformed).Error(), "128 MiB")
 }
 
 func TestCredentialKeyLimit(t *testing.T) {

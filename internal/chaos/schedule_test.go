@@ -103,7 +103,7 @@ func (d dice) setup(c *cloud) setup {
 	case onAWS:
 		s.spot, s.imdsV1 = d.oneIn(2), d.oneIn(2)
 	case onAzure:
-		s.spot, s.standardIP = d.oneIn(2), d.oneIn(2)
+		s.spot, s.standardIP = d.oneIn(2), !d.oneIn(3)
 		if d.oneIn(8) {
 			s.firstEventsDelay = d.span(time.Minute)
 		}
@@ -199,7 +199,9 @@ func (d dice) call(op op) callPlan {
 	}
 	if op == opCredentials && d.oneIn(3) {
 		plan.arg = fmt.Sprintf("https://scope-%d.invalid", d.IntN(8))
-		plan.apart = d.oneIn(2)
+		if plan.apart = d.oneIn(2); plan.apart {
+			plan.callers = pick(d, 2, 8, 24)
+		}
 	}
 	return plan
 }
