@@ -65,7 +65,7 @@ func faultRows() []scenario {
 			target: always("≤ 30 connection attempts"), run: refusing},
 		{name: "refresh-outage", title: "503 while a valid credential is due for refresh, 10 callers, 30 s deadline", clouds: threeClouds, peers: caching,
 			target: always("served, no caller blocks"), run: refreshOutage},
-		{name: "cold-identity", title: "1,000 cold callers, the machine's identity", clouds: allClouds, alone: true,
+		{name: "cold-identity", title: "1,000 cold callers, the machine's identity (Google reads the ID alone)", clouds: allClouds, alone: true,
 			peers: func(cloud imds.Cloud) []string {
 				if cloud == imds.Azure {
 					return nil
