@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -200,7 +201,7 @@ func briefly(err error) string {
 	case f.Kind == "disabled":
 		return failure.Cause(err)
 	case text == "":
-		return f.Message
+		return strings.Replace(f.Message, "unknown ", "no such ", 1) // the line starts with that word
 	case status != 0:
 		return fmt.Sprintf("%s (HTTP %d)", text, status)
 	}

@@ -51,6 +51,16 @@ func TestHintIsApart(t *testing.T) {
 	})
 }
 
+func TestNotDetected(t *testing.T) {
+	on(t, "details for logs, brevity for people", "aws", func(_ *testing.T, n *node) {
+		n.hideFirmware()
+		n.inject(imdstest.Refuse(), "")
+		n.run("instance").exits(8).complains("connection refused", "--provider")
+		n.sys.StderrIsTerminal = true
+		n.run("instance").exits(8).complains("no supported cloud", "cloudmeta doctor").omits("refused")
+	})
+}
+
 func TestMistypedInput(t *testing.T) {
 	on(t, "aws", "aws", func(t *testing.T, n *node) {
 		for line, want := range map[string]string{

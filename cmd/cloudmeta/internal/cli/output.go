@@ -181,11 +181,17 @@ func (a *app) noteStale(f imds.Freshness) {
 }
 
 func (a *app) complain(f *failure.Failure) {
-	a.remark(term.Red, "cloudmeta: ", f.Message)
-	hint := f.Hint
-	if hint == "" && (f.Kind == "unavailable" || f.Kind == "timeout") {
+	message, hint := f.Message, f.Hint
+	switch {
+	case f.Kind == "not_detected" && hint != "":
+		hint = "cloudmeta doctor says why; if this is a cloud machine, name the cloud with --provider"
+		if a.stderr.terminal && !a.verbose {
+			message, _, _ = strings.Cut(message, " [") // each cloud's probe, which fills a screen
+		}
+	case hint == "" && (f.Kind == "unavailable" || f.Kind == "timeout"):
 		hint = "cloudmeta doctor looks for the cause"
 	}
+	a.remark(term.Red, "cloudmeta: ", message)
 	if hint != "" {
 		a.remark(term.Bold, "hint: ", hint)
 	}

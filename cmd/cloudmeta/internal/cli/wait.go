@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"slices"
 	"strings"
 	"sync"
@@ -184,7 +185,8 @@ func (w *waiter) setProgress(what string, err error) {
 	w.mu.Unlock()
 	if news {
 		w.notef("waiting for %s: %s", what, reason)
-		if hint := failure.Of(err).Hint; hint != "" {
+		// The hint for 410 is to wait.
+		if hint := failure.Of(err).Hint; hint != "" && failure.Status(err) != http.StatusGone {
 			w.remark(term.Bold, "hint: ", hint)
 		}
 	}
