@@ -220,7 +220,7 @@ func (a *app) checkResult(code exitCode, message string, err error) exitCode {
 		a.stdout.printf("%s\n", message)
 	}
 	if err != nil {
-		a.failAfterResult(failure.Of(err)) // the detector logs standard error
+		_ = a.failAfterResult(failure.Of(err)) // the detector logs standard error
 	}
 	return code
 }

@@ -64,7 +64,7 @@ func TestNotDetected(t *testing.T) {
 func TestMistypedInput(t *testing.T) {
 	on(t, "aws", "aws", func(t *testing.T, n *node) {
 		for line, want := range map[string]string{
-			"instanse":                                     "did you mean instance?",
+			"instanxe":                                     "did you mean instance?",
 			"help doctr":                                   "did you mean doctor?",
 			"completion ksh":                               "choose from bash, fish",
 			"instance colour":                              "choose from cloud, id",

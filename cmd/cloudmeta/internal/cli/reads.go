@@ -116,7 +116,7 @@ func (a *app) sshKeysCommand() *cobra.Command {
 				return nil
 			}
 			for _, key := range keys {
-				a.stdout.printf("%s\n", term.EscapeLines(key))
+				a.stdout.printf("%s\n", term.Escape(key))
 			}
 			return nil
 		}),

@@ -78,7 +78,7 @@ func (x *exam) neverConnected(start time.Time) {
 func (x *exam) pass(t trial, detail string, warning *Finding) {
 	e := t.recorder.snapshot()
 	switch failures := e.failures(); {
-	case warning != nil:
+	case warning != nil, x.selfThrottled(e):
 	case len(failures) > 0:
 		warning = flaky(describe(failures))
 		detail += ", after " + term.Count(len(failures), "failure")

@@ -44,6 +44,7 @@ type Config struct {
 type exam struct {
 	Config
 	client *imds.Client
+	probed bool // detection sent requests
 
 	tokenSettled chan struct{} // has a value once the client may send reads
 
@@ -161,10 +162,11 @@ func (x *exam) detect(ctx context.Context) (found bool, _ error) {
 			x.Cloud = c.Cloud()
 			_ = c.Close()
 		}
+		x.probed = r.snapshot().dialed
 		switch named := imds.ParseCloud(os.Getenv("CLOUDMETA_PROVIDER")); {
 		case named == x.Cloud:
 			how = "from CLOUDMETA_PROVIDER"
-		case r.snapshot().dialed:
+		case x.probed:
 			how = "by probing"
 		default:
 			how = "from the machine's firmware or drive"
@@ -198,7 +200,7 @@ func (x *exam) detect(ctx context.Context) (found bool, _ error) {
 		if !x.SkipEvents {
 			x.OnNote("asking for Azure's scheduled events switches them on for this VM for 24 hours; --no-events leaves them alone")
 		}
-		if r.snapshot().dialed {
+		if x.probed {
 			x.outlastProbes(ctx)
 		}
 	}
@@ -220,7 +222,8 @@ func (x *exam) selfThrottled(e evidence) bool {
 	const allowance = 10
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	return x.Cloud == imds.OpenStack && x.sent > allowance && e.has(http.MethodGet, http.StatusTooManyRequests) && e.has(http.MethodGet, http.StatusOK)
+	return x.Cloud == imds.OpenStack && x.probed && x.sent > allowance &&
+		e.has(http.MethodGet, http.StatusTooManyRequests) && e.has(http.MethodGet, http.StatusOK)
 }
 
 // endpoint returns the address that the user chose, if any.
