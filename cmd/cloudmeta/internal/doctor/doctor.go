@@ -175,8 +175,9 @@ func (x *exam) detect(ctx context.Context) (found bool, _ error) {
 	if err == nil {
 		options := x.Options
 		if x.Cloud == imds.Azure {
-			// The VM's five a second are shared with whatever else runs on it.
-			options.Rate = &imds.Rate{Requests: 4, Per: time.Second}
+			// Of the VM's five a second, the events check takes two, and one is left for
+			// a handler that may be running.
+			options.Rate = &imds.Rate{Requests: 2, Per: time.Second}
 		}
 		// The drive is a check of its own, and must not cover for the service.
 		x.client, err = x.Open(x.Cloud, openstack.SourceHTTP, options)
