@@ -23,6 +23,8 @@ type cloud struct {
 	targets  []target
 	leaf     string // a path for Get
 	lies     []lie
+	// witness is a path that must answer before a 404 on a feed counts as "no event".
+	witness string
 }
 
 // A target is a part of a path for a fault to aim at, and a call that reads it.
@@ -77,7 +79,8 @@ var onAWS = &cloud{
 		{awsTokenPath, opGet}, {"identity/document", opInstance}, {"/hostname", opInstance}, {"/macs/", opNetwork}, {"public-ipv4s", opNetwork},
 		{"ipv6s", opNetwork}, {"tags/instance/", opTags}, {"security-credentials", opCredentials}, {"user-data", opUserData}, {"openssh-key", opSSHKeys},
 	},
-	leaf: "/latest/meta-data/ami-id",
+	leaf:    "/latest/meta-data/ami-id",
+	witness: "identity/document",
 	lies: []lie{
 		// 404 is how EC2 says "no event", and how it leaves out any optional key.
 		{form: notFound, path: "spot/instance-action", subject: aws.FeedSpot},
@@ -145,6 +148,8 @@ var onGCP = &cloud{
 		{form: notFound, path: "machine-type", subject: "instance"},
 		{form: notFound, path: "scheduling/preemptible", subject: "instance"},
 		{form: notFound, path: "attributes/", subject: "tags"},
+		// With that key hidden too, a 400 is GKE's, which applies scopes without being told to.
+		{form: notFound, path: "scheduling/preemptible", subject: "credentials"},
 		// Any object of strings is a set of attributes, and user data can hold anything.
 		{form: junk | hollow, path: "attributes/", subject: "tags", opaque: true},
 		{form: junk | hollow, path: "attributes/", subject: "ssh_keys"},

@@ -28,11 +28,13 @@ func gaps(covered []interval) []interval {
 }
 
 // healthy returns when a feed could be read. Faults on other paths do not count,
-// and neither do requests that a fault has left hanging.
-func (r *record) healthy(f feed) []interval {
+// and neither do requests that a fault has left hanging. The cloud's witness
+// counts for an event's absence, but never for its presence.
+func (r *record) healthy(f feed, absence bool) []interval {
 	var trouble []interval
 	for _, s := range r.spells {
-		if overlap(f.path, s.Path) || f.needs != "" && overlap(f.needs, s.Path) && !r.hadPrerequisite(f, s) {
+		unwitnessed := absence && r.cloud.witness != "" && overlap(r.cloud.witness, s.Path)
+		if overlap(f.path, s.Path) || unwitnessed || f.needs != "" && overlap(f.needs, s.Path) && !r.hadPrerequisite(f, s) {
 			trouble = append(trouble, interval{s.from, s.until + s.lag})
 		}
 	}

@@ -214,8 +214,9 @@ func (w *world) judgeCredentials(r *record, c *call) {
 	now := r.start.Add(c.ended)
 	if c.err == nil {
 		given, ok := w.issued[strings.Join(c.value, "")]
+		lied, _ := r.lied(string(c.op), c.ended)
 		switch {
-		case !ok || c.arg != "" && r.cloud != onAWS && given.scope != c.arg:
+		case !ok || c.arg != "" && r.cloud != onAWS && !lied && given.scope != c.arg:
 			r.fail("empty success", c.ended, "no such credential was issued for this scope: %v", c)
 		case c.credentials.Expires.After(given.expires):
 			r.fail("expired token", c.ended, "it is said to last until %v, and ends at %v: %v", c.credentials.Expires, given.expires, c)

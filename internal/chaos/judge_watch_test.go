@@ -174,8 +174,8 @@ var errNoUpdate = errors.New("no update yet")
 func (j watchJudge) timeliness() {
 	var unwell []interval
 	for _, f := range j.chosen {
-		healthy := j.healthy(f)
-		for _, h := range gaps(slices.Clone(healthy)) {
+		healthy := map[bool][]interval{true: j.healthy(f, false), false: j.healthy(f, true)} // by whether the event stands
+		for _, h := range gaps(slices.Clone(healthy[false])) {
 			if h.from < h.until || h.from > -never && h.from < never {
 				unwell = append(unwell, interval{h.from, h.until + f.recoversIn()})
 			}
@@ -185,7 +185,7 @@ func (j watchJudge) timeliness() {
 				continue
 			}
 			for _, v := range j.truth[key] {
-				for _, h := range healthy {
+				for _, h := range healthy[v.stands()] {
 					from, until := max(v.from, h.from, j.w.from), min(v.until, h.until)
 					bound := f.recoversIn()
 					if v.from-max(h.from, j.w.from) > settledAfter {
@@ -251,8 +251,9 @@ func (j watchJudge) blindness() {
 	for _, f := range j.chosen {
 		answers := []time.Duration{j.w.from, never}
 		for _, x := range j.exchanges {
-			// On GCP a 404 counts only once another key has shown that this is a VM.
-			relevant := strings.Contains(x.path, f.path) || j.cloud == onGCP && f.needs != "" && strings.Contains(x.path, f.needs)
+			// A 404 may count only once another path has answered.
+			relevant := strings.Contains(x.path, f.path) || j.cloud == onGCP && f.needs != "" && strings.Contains(x.path, f.needs) ||
+				j.cloud.witness != "" && strings.Contains(x.path, j.cloud.witness)
 			if x.ended > j.w.from && usable(x) && relevant {
 				answers = append(answers, x.ended)
 			}

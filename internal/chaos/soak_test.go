@@ -48,6 +48,7 @@ func soak(t *testing.T, c *cloud, seed uint64) {
 		w.judge()
 		if len(r.violations) > 0 {
 			t.Errorf("seed %d, hour %d: %s", *firstSeed, hour, r.report(true))
+			w.begin(schedule{})
 			break
 		}
 		// The rest of the hour is quiet, and not kept.
@@ -110,7 +111,9 @@ func (w *world) forget() {
 	w.begin(schedule{})
 	w.server.ClearRequests()
 	w.edit(func(*record) {
-		maps.DeleteFunc(w.issued, func(_ string, i issue) bool { return time.Since(i.expires) > 24*time.Hour })
+		if w.cloud != onAWS { // whose keys may be served however long ago they expired
+			maps.DeleteFunc(w.issued, func(_ string, i issue) bool { return time.Since(i.expires) > time.Hour })
+		}
 	})
 }
 

@@ -60,12 +60,21 @@ func (w *world) edit(change func(*record)) {
 	change(w.rec)
 }
 
-// begin starts a new record.
+// begin starts a new record, with the requests that are still under way.
 func (w *world) begin(s schedule) *record {
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	var open []*exchange
+	if w.rec != nil {
+		for _, x := range w.rec.exchanges {
+			if x.ended == never {
+				x.sent -= w.rec.now()
+				open = append(open, x)
+			}
+		}
+	}
 	w.rec = &record{
-		setup: w.setup, schedule: s, start: time.Now(), closed: never,
+		exchanges: open, setup: w.setup, schedule: s, start: time.Now(), closed: never,
 		truth: map[eventKey][]version{}, generation: w.generation,
 	}
 	return w.rec
