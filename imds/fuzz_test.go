@@ -86,7 +86,7 @@ func FuzzResponseJSON(f *testing.F) {
 }
 
 // FuzzResponseFail requires the service's message to be one short line, taken from
-// nothing but a message field or a short error body.
+// nothing but a message field or the first line of a plain error body.
 func FuzzResponseFail(f *testing.F) {
 	for _, seed := range fuzzBodies {
 		f.Add(seed, true)
@@ -104,7 +104,7 @@ func FuzzResponseFail(f *testing.F) {
 			strings.ContainsFunc(message, func(c rune) bool { return !unicode.IsPrint(c) }) {
 			t.Errorf("got %#v, with the message %q", e, message)
 		}
-		if message != "" && !messageField.MatchString(body) && (!failed || len(body) > 200) {
+		if message != "" && !messageField.MatchString(body) && (!failed || len(message) > len(": ...")+len(fuzzbed.FirstLine(body)) || fuzzbed.FirstLine(body) == "") {
 			t.Errorf("%q is taken from a body that is no message", message)
 		}
 	})

@@ -90,13 +90,23 @@ func (c Cloud) try(t *testing.T, target Target, status int, body []byte) string 
 	}
 	text := CheckError(t, err)
 	// The service's own short message may be passed on.
-	if mayQuote := hasMessage.Match(body) || status >= 400 && len(body) <= 200; !mayQuote && strings.Contains(text, Canary) {
+	mayQuote := hasMessage.Match(body) || status >= 400 && strings.Contains(FirstLine(string(body)), Canary)
+	if !mayQuote && strings.Contains(text, Canary) {
 		t.Errorf("the error quotes the body: %v", err)
 	}
 	return refused
 }
 
 const refused = "an error"
+
+// FirstLine is all of a plain error body that counts as the service's message.
+func FirstLine(body string) string {
+	line, _, _ := strings.Cut(strings.TrimSpace(strings.TrimPrefix(body, "\uFEFF")), "\n")
+	if strings.HasPrefix(line, "{") || strings.HasPrefix(line, "<") {
+		return ""
+	}
+	return line
+}
 
 var hasMessage = regexp.MustCompile(`(?is)"(error|error_description|message|code)"\s*:|\\u`)
 
