@@ -19,6 +19,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/cloudmeta/cloudmeta/aws"
 	"github.com/cloudmeta/cloudmeta/imds"
 	"github.com/cloudmeta/cloudmeta/imds/imdstest"
 	"github.com/cloudmeta/cloudmeta/internal/testbed"
@@ -67,7 +68,11 @@ var dimensions = []dimension{
 		name: "events", clouds: []*cloud{onAWS, onAzure}, usual: 10, limit: 1000, named: "1,?000 events",
 		serve: func(tb testing.TB, c *cloud, n int) http.RoundTripper { return withEvents(tb, c, n) },
 		read: func(ctx context.Context, client *imds.Client) (int, error) {
-			events, err := client.Events(ctx, nil)
+			var opts imds.EventsOptions
+			if client.Cloud() == imds.AWS {
+				opts.Feeds = []string{aws.FeedMaintenance} // its one list
+			}
+			events, err := client.Events(ctx, &opts)
 			return len(events), err
 		},
 	},
