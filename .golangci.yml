@@ -12,6 +12,11 @@ linters:
     - revive
     - unconvert
     - usestdlibvars
+  settings:
+    errcheck:
+      exclude-functions:
+        # An assertion; it returns the error only for further ones.
+        - github.com/cloudmeta/cloudmeta/internal/testbed.Is
   exclusions:
     presets:
       - std-error-handling

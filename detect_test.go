@@ -3,6 +3,7 @@ package cloudmeta_test
 import (
 	"context"
 	"io"
+	"io/fs"
 	"net/http"
 	"strings"
 	"testing"
@@ -80,6 +81,13 @@ func TestDMIDecidesWithoutAPacket(t *testing.T) {
 			tb.Equal(t, len(server.Requests()), 0)
 		})
 	}
+}
+
+// scylladb/scylladb#3525
+func TestAnUnreadableFileIsNoEvidence(t *testing.T) {
+	host := dmi("sys_vendor=Amazon EC2")
+	host["sys/class/dmi/id/product_name"] = &fstest.MapFile{Mode: fs.ModeDir} // it opens, and every read fails
+	tb.Run(t, "aws", func(t *testing.T) { tb.Equal(t, outcome(t, imds.Options{Host: host, Transport: nowhere()}), "aws") })
 }
 
 // crc-org/snc#1146, RedHatInsights/insights-core#3100

@@ -39,9 +39,9 @@ type Options struct {
 func Provider(opts *Options) imds.Provider {
 	tokenRequired := opts != nil && opts.DisableIMDSv1 || isTrue("AWS_EC2_METADATA_V1_DISABLED")
 	p := imds.Provider{
-		Cloud:    imds.AWS,
-		Endpoint: strings.TrimSpace(os.Getenv("AWS_EC2_METADATA_SERVICE_ENDPOINT")),
-		Hedge:    250 * time.Millisecond,
+		Cloud:            imds.AWS,
+		EndpointOverride: strings.TrimSpace(os.Getenv("AWS_EC2_METADATA_SERVICE_ENDPOINT")),
+		Hedge:            250 * time.Millisecond,
 		// The limit is 1,024 packets a second, shared with DNS and NTP, and a
 		// request on a new connection takes about ten.
 		Rate:    imds.Rate{Requests: 80, Per: time.Second},
@@ -54,14 +54,16 @@ func Provider(opts *Options) imds.Provider {
 		Source:                   imds.Source{Instance: instance, Network: network, Tags: tags, UserData: userData, SSHKeys: sshKeys},
 		Credentials:              credentials,
 		CredentialsOutliveExpiry: true,
+		CredentialsUnscoped:      true,
 		Attest:                   attest,
 		Get:                      get,
 		Feeds:                    feeds(),
+		Vouch:                    vouch,
 	}
 
 	endpoints := []string{endpointIPv4, endpointIPv6}
 	switch mode := strings.TrimSpace(os.Getenv("AWS_EC2_METADATA_SERVICE_ENDPOINT_MODE")); {
-	case mode == "" || p.Endpoint != "":
+	case mode == "" || p.EndpointOverride != "":
 	case strings.EqualFold(mode, "IPv4"):
 		endpoints = endpoints[:1]
 	case strings.EqualFold(mode, "IPv6"):
@@ -102,12 +104,18 @@ func probe(ctx context.Context, conn *imds.Conn) error {
 	return err
 }
 
+func vouch(ctx context.Context, conn *imds.Conn) error {
+	check := onNotFound(imds.ErrDenied, "EC2 always has this path, so a proxy is likely hiding the events too; try hostNetwork: true")
+	_, err := imds.Fetch(ctx, conn, imds.Request{Path: documentPath, Check: check}, parseDocument)
+	return err
+}
+
 func proves(err error) bool {
 	return errors.Is(err, ErrHopLimit) || errors.Is(err, errTokenRefused)
 }
 
 func get(ctx context.Context, conn *imds.Conn, path string) ([]byte, error) {
-	return imds.Fetch(ctx, conn, imds.Request{Path: path}, (*imds.Response).Bytes)
+	return imds.Fetch(ctx, conn, imds.Request{Path: path, Raw: true}, (*imds.Response).Bytes)
 }
 
 // optional reads a path whose absence is no failure, but the zero value.

@@ -6,6 +6,7 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"io/fs"
 	"slices"
 	"strings"
 	"time"
@@ -36,7 +37,7 @@ func parseRole(r *imds.Response) (string, error) {
 		return "", err
 	}
 	role := strings.TrimSuffix(lines[0], "/")
-	if strings.Trim(role, ".") == "" || strings.ContainsAny(role, "/ ") {
+	if strings.Trim(role, ".") == "" || strings.Contains(role, " ") || !fs.ValidPath(role) { // a pod's proxy may give a whole ARN
 		return "", errors.New("not the name of a role")
 	}
 	return role, nil

@@ -35,6 +35,15 @@ func TestNoRoleIsNotRemembered(t *testing.T) {
 	})
 }
 
+func TestAProxyMayNameTheRoleByItsARN(t *testing.T) {
+	run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+		const arn = "arn:aws:iam::111122223333:role/web"
+		tb.Serve(server, arn, `{"AccessKeyId":"A","SecretAccessKey":"s","Token":"t","Expiration":"2100-01-01T00:00:00Z"}`)
+		tb.Serve(server, "security-credentials/", arn)
+		tb.Equal(t, tb.Must(client.Credentials(t.Context(), nil))(t).Identity, arn)
+	})
+}
+
 // aws/aws-cli#2060
 func TestAnErrorInsideA200(t *testing.T) {
 	run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
@@ -91,7 +100,18 @@ func TestExpiredKeysAreReturnedMarked(t *testing.T) {
 		server.Update(func(m *imdstest.Machine) { m.Identities = nil })
 		time.Sleep(time.Minute)
 		tb.Is(t, tb.Err(client.Credentials(t.Context(), nil)), imds.ErrNoIdentity)
+		time.Sleep(time.Minute)
+		server.Inject(imdstest.Fault{Effect: imdstest.Status(503), For: 2 * time.Second})
+		tb.Is(t, tb.Err(client.Credentials(tb.Deadline(t, time.Second), nil)), imds.ErrUnavailable)
 		server.Update(func(m *imdstest.Machine) { m.Identities, m.CredentialLifetime = []imdstest.Identity{{Name: "new"}}, 0 })
 		tb.Equal(t, tb.Must(client.Credentials(t.Context(), nil))(t).Stale, false)
+	})
+}
+
+func TestOneCredentialServesEveryScope(t *testing.T) {
+	run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+		want := tb.Must(client.Credentials(t.Context(), nil))(t)
+		server.Inject(imdstest.Fault{Effect: imdstest.Refuse()})
+		tb.Equal(t, tb.Must(client.Credentials(t.Context(), &imds.CredentialsOptions{Scopes: []string{"a"}}))(t) == want, true)
 	})
 }

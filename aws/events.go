@@ -23,7 +23,7 @@ const (
 func feeds() []imds.Feed {
 	poll := func(path string, parse func(*imds.Response) ([]imds.Event, error)) func(context.Context, *imds.Conn) ([]imds.Event, error) {
 		return func(ctx context.Context, conn *imds.Conn) ([]imds.Event, error) {
-			return optional(ctx, conn, imds.Request{Path: metaData + path}, parse)
+			return imds.Fetch(ctx, conn, imds.Request{Path: metaData + path}, parse)
 		}
 	}
 	return []imds.Feed{
@@ -40,7 +40,7 @@ func parseTime(value any) time.Time {
 	text, _ := value.(string)
 	for _, layout := range [...]string{time.RFC3339, "2 Jan 2006 15:04:05 GMT"} {
 		if t, err := time.Parse(layout, text); err == nil {
-			return t
+			return t.UTC()
 		}
 	}
 	return time.Time{}
@@ -87,6 +87,8 @@ func parseLifecycle(r *imds.Response) ([]imds.Event, error) {
 		kind = imds.KindStop
 	case "Standby", "Detached", "Warmed:Running":
 		kind = imds.KindAdvisory
+	case "Error", "Forbidden", "Unauthorized", "Unavailable", "Timeout":
+		return nil, errors.New("an error in place of a lifecycle state")
 	default:
 		// An unknown state is disruptive, so stray text must not pass for one.
 		if !looksLikeState(state) {
@@ -110,7 +112,7 @@ func looksLikeState(text string) bool {
 
 func pollMaintenance(ctx context.Context, conn *imds.Conn) ([]imds.Event, error) {
 	const path = metaData + "events/maintenance/scheduled"
-	entries, err := optional(ctx, conn, imds.Request{Path: path}, func(r *imds.Response) (entries []json.RawMessage, err error) {
+	entries, err := imds.Fetch(ctx, conn, imds.Request{Path: path}, func(r *imds.Response) (entries []json.RawMessage, err error) {
 		if err = r.JSON(&entries); err == nil && entries == nil {
 			err = errors.New("not a list of events")
 		}

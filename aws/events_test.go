@@ -2,6 +2,7 @@ package aws_test
 
 import (
 	"fmt"
+	"net/http"
 	"testing"
 	"time"
 
@@ -46,6 +47,7 @@ func TestEachFeedsAnswers(t *testing.T) {
 		{scaling, "Detached", []string{"autoscaling-detached advisory unknown"}, nil},
 		{scaling, "Retained", []string{"autoscaling-retained other unknown"}, nil},
 		{scaling, "Bad Gateway", nil, imds.ErrMalformed},
+		{scaling, "Forbidden", nil, imds.ErrMalformed},
 		{scaling, "OK", nil, imds.ErrMalformed},
 		{scheduled, `[]`, nil, nil},
 		{scheduled, `null`, nil, imds.ErrMalformed},
@@ -85,6 +87,36 @@ func TestTimesAndIDsAreLeftForTheCallerToJudge(t *testing.T) {
 		time.Sleep(15 * 24 * time.Hour)
 		restarted := tb.Must(tb.Client(t, aws.Provider(nil), server).Events(t.Context(), nil))(t)[0]
 		tb.Equal(t, []string{e.ID, restarted.ID, restarted.Feed}, []string{"instance-event-0a", "instance-event-0a", aws.FeedMaintenance})
+	})
+}
+
+func TestA404OnEverythingIsNotQuiet(t *testing.T) {
+	hidden := imdstest.Fault{Effect: imdstest.Status(404), Method: http.MethodGet, For: 20 * time.Second}
+	run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+		server.Inject(hidden)
+		tb.IsNot(t, tb.Is(t, tb.Err(client.Events(t.Context(), nil)), imds.ErrDenied), imds.ErrNotFound)
+		id := tb.Must(server.Preempt(time.Hour))(t)
+		watch := tb.Watch(t, client, nil)
+		time.Sleep(time.Minute)
+		server.Inject(hidden)
+		time.Sleep(10 * time.Second)
+		tb.Is(t, watch.Last(t).Err, imds.ErrDenied)
+		time.Sleep(time.Minute)
+		tb.Equal(t, watch.History(), []string{"+terminate"})
+		server.Withdraw(id)
+		time.Sleep(2 * time.Second)
+		tb.Equal(t, watch.History(), []string{"+terminate", "-terminate"})
+	})
+}
+
+func TestABrokenIdentityDocumentBlindsNoFeed(t *testing.T) {
+	run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+		server.Inject(imdstest.Fault{Effect: imdstest.Hang(), Path: "document"})
+		watch := tb.Watch(t, client, nil)
+		time.Sleep(5 * time.Minute)
+		tb.Equal(t, len(watch.Updates()), 1)
+		tb.Equal(t, watch.Last(t).Err, nil)
+		watch.AwaitAdded(t, 1100*ms, func() { tb.Must(server.Preempt(time.Minute))(t) })
 	})
 }
 

@@ -14,8 +14,8 @@ func TestInstance(t *testing.T) {
 	run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
 		server.Update(func(m *imdstest.Machine) {
 			m.Region, m.Zone, m.Spot, m.Hostname = "us-west-2", "us-west-2-lax-1a", true, "a.example b.example"
+			m.AWS.ZoneID = "usw2-lax1-az1"
 		})
-		tb.Serve(server, "availability-zone-id", "usw2-lax1-az1\n")
 		m := server.Machine()
 		tb.Equal(t, tb.Must(client.Instance(t.Context()))(t), imds.Instance{
 			Cloud: imds.AWS, ID: m.ID, Hostname: "a.example", Type: m.Type, Image: m.Image, Account: m.Account,
@@ -70,7 +70,8 @@ func TestAShortenedListComesWithAnErrorUnlessTheInterfaceIsGone(t *testing.T) {
 		})
 	}
 	run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
-		server.Inject(imdstest.Fault{Effect: imdstest.Status(404), Path: "macs/02"})
+		server.Update(threeInterfaces)
+		server.Inject(imdstest.Fault{Effect: imdstest.Status(404), Path: "09/device-number"}) // the primary's
 		tb.Is(t, tb.Err(client.Network(t.Context())), imds.ErrMalformed)
 	})
 }

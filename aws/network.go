@@ -12,6 +12,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -32,8 +33,10 @@ type walk struct {
 	conn  *imds.Conn
 	found func(imds.Network)
 
-	mu   sync.Mutex
-	nics []*nic
+	mu    sync.Mutex
+	nics  []*nic
+	edits int
+	batch *time.Timer // set while edits wait to be passed on
 }
 
 func network(ctx context.Context, conn *imds.Conn, found func(imds.Network)) error {
@@ -51,7 +54,7 @@ func network(ctx context.Context, conn *imds.Conn, found func(imds.Network)) err
 
 	// One failure does not stop the rest: what they learn is still of use.
 	var group errgroup.Group
-	group.SetLimit(2 * sideBySide)
+	group.SetLimit(sideBySide)
 	var privateDNS, publicDNS string
 	for key, value := range map[string]*string{"local-hostname": &privateDNS, "public-hostname": &publicDNS} {
 		group.Go(func() (err error) {
@@ -60,46 +63,90 @@ func network(ctx context.Context, conn *imds.Conn, found func(imds.Network)) err
 		})
 	}
 	for _, n := range w.nics {
-		dir := macsPath + n.mac + "/"
-		group.Go(func() error {
-			return readLeaf(ctx, w, dir+"device-number", parseIndex, func(index *int) {
-				if n.vanished = index == nil; !n.vanished {
-					n.device = *index
-				}
-			})
-		})
-		group.Go(func() error {
-			return readLeaf(ctx, w, dir+"network-card", parseIndex, func(index *int) { n.card = *cmp.Or(index, new(int)) })
-		})
-		for leaf, list := range map[string]*[]netip.Addr{"local-ipv4s": &n.ipv4, "ipv6s": &n.ipv6, "public-ipv4s": &n.public} {
-			group.Go(func() error {
-				return readLeaf(ctx, w, dir+leaf, parseAddresses, func(ips []netip.Addr) { *list = ips })
-			})
-		}
+		group.Go(func() error { return w.readInterface(ctx, n) })
 	}
-	if err := group.Wait(); err != nil {
+	err = group.Wait()
+	w.flush()
+	if err != nil {
 		return err
 	}
 
-	addresses := w.addresses()
-	if !slices.ContainsFunc(addresses, func(a imds.Address) bool { return !a.Public }) {
-		return &imds.Error{Path: macsPath, Err: fmt.Errorf("%w: no interface has a private address", imds.ErrMalformed)}
+	// The primary interface cannot be detached, and always has an address.
+	isPrimary := func(n *nic) bool { return !n.vanished && n.card == 0 && n.device == 0 && len(n.ipv4)+len(n.ipv6) > 0 }
+	if !slices.ContainsFunc(w.nics, isPrimary) {
+		return &imds.Error{Path: macsPath, Err: fmt.Errorf("%w: the primary interface or its address is missing", imds.ErrMalformed)}
 	}
+	addresses := w.addresses()
 	found(imds.Network{Addresses: addresses, Kubernetes: nodeAddresses(addresses, privateDNS, publicDNS)})
 	return nil
 }
 
-// readLeaf passes keep the zero value if the leaf is absent.
-func readLeaf[T any](ctx context.Context, w *walk, path string, parse func(*imds.Response) (T, error), keep func(T)) error {
-	value, err := optional(ctx, w.conn, imds.Request{Path: path}, parse)
+// readInterface asks only for the leaves that are listed. Most are not, and
+// requests are rationed.
+func (w *walk) readInterface(ctx context.Context, n *nic) error {
+	dir := macsPath + n.mac + "/"
+	leaves, err := optional(ctx, w.conn, imds.Request{Path: dir}, parseLeaves)
 	if err != nil {
 		return err
 	}
+	if !slices.Contains(leaves, "device-number") {
+		w.learn(func() { n.vanished = true })
+		return nil
+	}
+	var group errgroup.Group
+	for leaf, read := range map[string]func(imds.Request) error{
+		"device-number":      func(req imds.Request) error { return w.readIndex(ctx, req, &n.device, &n.vanished) },
+		"network-card":       func(req imds.Request) error { return w.readIndex(ctx, req, &n.card, new(bool)) },
+		"network-card-index": func(req imds.Request) error { return w.readIndex(ctx, req, &n.card, new(bool)) },
+		"local-ipv4s":        func(req imds.Request) error { return w.readAddresses(ctx, req, &n.ipv4) },
+		"ipv6s":              func(req imds.Request) error { return w.readAddresses(ctx, req, &n.ipv6) },
+		"public-ipv4s":       func(req imds.Request) error { return w.readAddresses(ctx, req, &n.public) },
+	} {
+		if slices.Contains(leaves, leaf) {
+			group.Go(func() error { return read(imds.Request{Path: dir + leaf}) })
+		}
+	}
+	return group.Wait()
+}
+
+func (w *walk) readIndex(ctx context.Context, req imds.Request, into *int, absent *bool) error {
+	index, err := imds.Fetch(ctx, w.conn, req, parseIndex)
+	if err != nil && !errors.Is(err, imds.ErrNotFound) {
+		return err
+	}
+	w.learn(func() { *into, *absent = index, err != nil })
+	return nil
+}
+
+func (w *walk) readAddresses(ctx context.Context, req imds.Request, into *[]netip.Addr) error {
+	ips, err := optional(ctx, w.conn, req, parseAddresses)
+	if err == nil {
+		w.learn(func() { *into = ips })
+	}
+	return err
+}
+
+// learn makes an edit, and passes on what is known. That takes time in proportion
+// to the whole, so a long walk does it in batches.
+func (w *walk) learn(edit func()) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	keep(value)
-	w.found(imds.Network{Addresses: w.addresses()})
-	return nil
+	edit()
+	if w.edits++; w.edits <= 32 {
+		w.found(imds.Network{Addresses: w.addresses()})
+	} else if w.batch == nil {
+		w.batch = time.AfterFunc(20*time.Millisecond, w.flush)
+	}
+}
+
+func (w *walk) flush() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.batch != nil {
+		w.batch.Stop()
+		w.batch = nil
+		w.found(imds.Network{Addresses: w.addresses()})
+	}
 }
 
 func (w *walk) addresses() []imds.Address {
@@ -154,12 +201,21 @@ func parseMACs(r *imds.Response) ([]string, error) {
 	return lines, err
 }
 
-func parseIndex(r *imds.Response) (*int, error) {
+func parseLeaves(r *imds.Response) ([]string, error) {
+	leaves, err := listing(r)
+	known := func(leaf string) bool { return leaf == "mac" || leaf == "device-number" || leaf == "local-ipv4s" }
+	if err == nil && !slices.ContainsFunc(leaves, known) {
+		err = errors.New("not the listing of an interface")
+	}
+	return leaves, err
+}
+
+func parseIndex(r *imds.Response) (int, error) {
 	index, err := strconv.Atoi(strings.TrimSpace(string(r.Body)))
 	if err != nil || index < 0 {
-		return nil, errors.New("not an index")
+		return 0, errors.New("not an index")
 	}
-	return &index, nil
+	return index, nil
 }
 
 func parseAddresses(r *imds.Response) ([]netip.Addr, error) {

@@ -100,15 +100,17 @@ func check(r *imds.Response) error {
 // probe wants a real VM ID: other clouds give 200 on this path too.
 func (p *provider) probe(ctx context.Context, conn *imds.Conn) error {
 	parse := func(r *imds.Response) (compute, error) {
-		c, err := parseCompute(r)
-		if err == nil && (len(c.VMID) != 36 || strings.Count(c.VMID, "-") != 4) {
+		var doc struct{ Compute compute }
+		err := r.JSON(&doc)
+		if id := doc.Compute.VMID; err == nil && (len(id) != 36 || strings.Count(id, "-") != 4) {
 			err = errors.New("the VM ID is not a UUID")
 		}
-		return c, err
+		return doc.Compute, err
 	}
-	_, err := imds.Shared(ctx, conn, computeKey, computeAge, func(ctx context.Context, conn *imds.Conn) (compute, error) {
-		return imds.Fetch(ctx, conn, p.instance.request(p.instance.version), parse)
-	})
+	c, err := imds.Fetch(ctx, conn, p.instance.request(p.instance.version), parse)
+	if err == nil && c.Name != "" {
+		_, _ = imds.Shared(ctx, conn, computeKey, computeAge, func(context.Context, *imds.Conn) (compute, error) { return c, nil })
+	}
 	// Unlike a read, a probe takes 404 on both versions for an answer.
 	if errors.Is(err, errVersion) {
 		_, err = imds.Fetch(ctx, conn, p.instance.request(p.instance.older), parse)
@@ -131,6 +133,7 @@ func (p *provider) get(ctx context.Context, conn *imds.Conn, path string) ([]byt
 	case "versions":
 		req.Query = nil
 	}
+	req.Raw = true
 	body, err := imds.Fetch(ctx, conn, req, (*imds.Response).Bytes)
 	if statusOf(err) == http.StatusBadRequest && strings.HasPrefix(path, p.instance.path+"/") {
 		req.Query.Set("format", "text")

@@ -72,7 +72,7 @@ func parseEvent(raw []byte, ownName string) (_ imds.Event, ok bool) {
 	ours := slices.ContainsFunc(e.Resources, func(name string) bool {
 		return strings.EqualFold(strings.TrimPrefix(name, "_"), ownName) // old versions put "_" in front
 	})
-	if e.EventID == "" && e.EventType == "" || !ours && (e.Resources == nil || slices.Contains(e.Resources, "")) {
+	if e.EventID == "" && e.EventType == "" || !ours && (len(e.Resources) == 0 || slices.Contains(e.Resources, "")) {
 		return imds.Event{}, false
 	}
 	event := imds.Event{

@@ -46,6 +46,7 @@ func TestWhatAListMeans(t *testing.T) {
 		{list("Teleport", ""), "other time:false duration:false", nil},
 		{`{"Events":[{"EventId":"e","EventType":"Preempt","Resources":["web_3","web_370","web000011"]}]}`, "", nil},
 		{`{"Events":[{"EventId":"e","EventType":"Preempt"}]}`, "", imds.ErrMalformed},
+		{`{"Events":[{"EventId":"e","EventType":"Preempt","Resources":[]}]}`, "", imds.ErrMalformed},
 		{`{"DocumentIncarnation":1}`, "", imds.ErrMalformed},
 		{`{"error":"Too many requests"}`, "", imds.ErrMalformed},
 		{``, "", imds.ErrMalformed},
@@ -116,6 +117,14 @@ func TestTheEventsVersionIsChosenAndStepsDown(t *testing.T) {
 	tb.Is(t, tb.Err(imds.New(azure.Provider(&azure.Options{EventsAPIVersion: "latest"}), nil)), imds.ErrInvalid)
 }
 
+func TestAStray404DoesNotStrandTheWatchOnARetiredVersion(t *testing.T) {
+	run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+		server.Update(func(m *imdstest.Machine) { m.Azure.UnavailableVersions = []string{"2019-08-01"} })
+		server.Inject(imdstest.Fault{Effect: imdstest.Status(404), Path: eventsPath, Count: 1})
+		tb.Watch(t, client, nil).AwaitAdded(t, 3*time.Second, func() { tb.Must(server.Preempt(time.Minute))(t) })
+	})
+}
+
 // Azure/karpenter-provider-azure#1829
 func TestNoLoadOrBreakerHoldsBackANotice(t *testing.T) {
 	for _, notice := range []time.Duration{30 * time.Second, 5 * time.Second, -time.Minute} {
@@ -182,5 +191,19 @@ func TestApproveIgnoresAnOpenBreaker(t *testing.T) {
 		tb.Equal(t, client.Health().Metadata.Open, true)
 		tb.Equal(t, client.Approve(t.Context(), imds.Event{ID: id}, nil), nil)
 		tb.Equal(t, server.Approved(), []string{id})
+	})
+}
+
+func TestApproveDoesNotQueueBehindReads(t *testing.T) {
+	run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+		id := tb.Must(server.Preempt(time.Minute))(t)
+		tb.Watch(t, client, nil)
+		var load sync.WaitGroup
+		defer load.Wait()
+		for i := range 40 {
+			load.Go(func() { _, _ = client.Get(t.Context(), fmt.Sprint("/metadata/nothing/", i)) })
+		}
+		time.Sleep(1500 * time.Millisecond)
+		tb.Takes(t, 0, 1100*time.Millisecond, func() { tb.Equal(t, client.Approve(t.Context(), imds.Event{ID: id}, nil), nil) })
 	})
 }

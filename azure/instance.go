@@ -83,6 +83,9 @@ func (c compute) node() imds.KubernetesNode {
 
 func (p *provider) tags(ctx context.Context, conn *imds.Conn) (map[string]string, error) {
 	c, err := p.compute(ctx, conn)
+	if err == nil && c.TagsList == nil && c.Location == "" {
+		err = fmt.Errorf("%w: a partial document, without the tags", imds.ErrMalformed)
+	}
 	tags := make(map[string]string, len(c.TagsList))
 	for _, tag := range c.TagsList {
 		tags[tag.Name] = tag.Value
@@ -111,9 +114,7 @@ func (p *provider) sshKeys(ctx context.Context, conn *imds.Conn) ([]string, erro
 	c, err := p.compute(ctx, conn)
 	var keys []string
 	for _, key := range c.PublicKeys {
-		if text := strings.TrimSpace(key.KeyData); text != "" {
-			keys = append(keys, text)
-		}
+		keys = append(keys, key.KeyData)
 	}
 	return keys, err
 }

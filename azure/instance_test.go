@@ -87,6 +87,18 @@ func TestIdentityIsRetriedAndNeverBlank(t *testing.T) {
 	}
 }
 
+func TestAPartialDocumentDoesNotReplaceAGoodOne(t *testing.T) {
+	run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+		instance, tags := tb.Must(client.Instance(t.Context()))(t), tb.Must(client.Tags(t.Context()))(t)
+		tb.Serve(server, instancePath, `{"compute":{"vmId":"`+instance.ID+`","name":"web_37"}}`)
+		time.Sleep(time.Hour)
+		later := tb.Must(client.Instance(t.Context()))(t)
+		tb.Equal(t, later.Kubernetes, instance.Kubernetes)
+		tb.Is(t, later.RefreshErr, imds.ErrMalformed)
+		tb.Equal(t, tb.Must(client.Tags(t.Context()))(t).Values, tags.Values)
+	})
+}
+
 func TestTheVersionStepsDownForALimitedTime(t *testing.T) {
 	for _, settings := range []imdstest.AzureSettings{{NewestVersion: "2020-09-01"}, {UnavailableVersions: []string{"2021-02-01"}}} {
 		run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
@@ -107,9 +119,14 @@ func TestTheVersionStepsDownForALimitedTime(t *testing.T) {
 
 // kubernetes-sigs/cloud-provider-azure#10944, kubernetes/kubernetes#70246
 func TestAnUnknownPublicAddressIsNotNone(t *testing.T) {
+	testUnknownPublicAddress(t, imdstest.Status(503))
+	testUnknownPublicAddress(t, imdstest.Respond(404, `{"error":"/metadata/loadbalancer is not currently available"}`))
+}
+
+func testUnknownPublicAddress(t *testing.T, effect imdstest.Effect) {
 	run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
 		server.Update(func(m *imdstest.Machine) { m.Azure.StandardPublicIP = true })
-		outage := imdstest.Fault{Effect: imdstest.Status(503), Path: "loadbalancer", For: 30 * time.Second}
+		outage := imdstest.Fault{Effect: effect, Path: "loadbalancer", For: 30 * time.Second}
 		both := []string{"10.2.0.7*", "203.0.113.7^"}
 
 		server.Inject(outage)

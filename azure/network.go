@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/http"
 	"net/netip"
 	"slices"
 	"strings"
@@ -42,11 +43,14 @@ func (p *provider) network(ctx context.Context, conn *imds.Conn, found func(imds
 		return fmt.Errorf("%w: over the limit of %d interfaces", imds.ErrMalformed, imds.MaxInterfaces)
 	}
 
-	// A Standard SKU public address appears only here. 404 says that there is none;
-	// any other failure leaves that unknown.
+	// A Standard SKU public address appears only here. A failure leaves it
+	// unknown, which is not the same as none.
 	req := request("/metadata/loadbalancer", loadBalancerVersion)
 	req.Check = func(r *imds.Response) error {
-		if isVersionError(r) {
+		switch prose := string(r.Body); {
+		case r.Status == http.StatusNotFound && (strings.Contains(prose, "not available") || strings.Contains(prose, "not currently available")):
+			return r.Fail(imds.ErrUnavailable, "") // it is still coming up, which only the prose tells
+		case isVersionError(r):
 			return imds.ErrNotFound
 		}
 		return check(r)
@@ -87,7 +91,7 @@ func parseTopology(r *imds.Response) (topology, error) {
 	if len(doc.Network.Interface) == 0 {
 		return topology{}, partial
 	}
-	t := topology{nodeName: strings.ToLower(cmp.Or(doc.Compute.OSProfile.ComputerName, doc.Compute.Name))}
+	t := topology{nodeName: strings.ToLower(doc.Compute.OSProfile.ComputerName)}
 	for _, entry := range doc.Network.Interface {
 		var n nic
 		if mac, err := hex.DecodeString(entry.MACAddress); err == nil {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
 	"sync/atomic"
 	"time"
@@ -29,12 +30,7 @@ func (a *api) current() string {
 	return a.version
 }
 
-var errVersion = versionError{}
-
-type versionError struct{}
-
-func (versionError) Error() string { return "the API version is unknown here" }
-func (versionError) Unwrap() error { return imds.ErrDenied }
+var errVersion = fmt.Errorf("%w: the API version is unknown here", imds.ErrDenied)
 
 func isVersionError(r *imds.Response) bool {
 	return r.Status == http.StatusNotFound || r.Status == http.StatusBadRequest && bytes.Contains(r.Body, []byte("newest-versions"))
@@ -52,20 +48,39 @@ func (a *api) request(version string) imds.Request {
 	return req
 }
 
+var errNeitherVersion = fmt.Errorf("%w: neither API version is known here", imds.ErrDenied)
+
 // lastResort takes a 404 to mean that the service is not ready. These paths
-// always exist, so it is never "no such thing", let alone "no events".
+// always exist, so it is never "no such thing", let alone "no events". After a
+// few it gives errNeitherVersion, for the pinned version to have another turn.
 func (a *api) lastResort() imds.Request {
 	req := request(a.path, a.older)
+	var notFound atomic.Int32
 	req.Check = func(r *imds.Response) error {
-		if r.Status == http.StatusNotFound {
-			return r.Fail(imds.ErrUnavailable, "the service may still be starting, or this is not Azure")
+		if r.Status != http.StatusNotFound {
+			return check(r)
 		}
-		return check(r)
+		if notFound.Add(1) > 2 {
+			return errNeitherVersion
+		}
+		e := r.Fail(imds.ErrUnavailable, "the service may still be starting, or this is not Azure")
+		e.RetryAfter = time.Second
+		return e
 	}
 	return req
 }
 
 func fetch[T any](ctx context.Context, conn *imds.Conn, a *api, parse func(*imds.Response) (T, error)) (T, error) {
+	for {
+		value, err := fetchEither(ctx, conn, a, parse)
+		if !errors.Is(err, errNeitherVersion) {
+			return value, err
+		}
+		a.steppedDown.Store(nil)
+	}
+}
+
+func fetchEither[T any](ctx context.Context, conn *imds.Conn, a *api, parse func(*imds.Response) (T, error)) (T, error) {
 	if a.current() == a.older {
 		return imds.Fetch(ctx, conn, a.lastResort(), parse)
 	}

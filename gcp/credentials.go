@@ -23,7 +23,13 @@ const refreshAhead = 225 * time.Second
 
 func accountRequest(account, leaf string, query url.Values) imds.Request {
 	req := request("instance/service-accounts/"+account+"/"+leaf, query)
-	req.Check = onNotFound(imds.ErrNoIdentity, "attach the service account to the VM, or on GKE bind it to the pod's")
+	check := onNotFound(imds.ErrNoIdentity, "attach the service account to the VM, or on GKE bind it to the pod's")
+	req.Check = func(r *imds.Response) error {
+		if r.Status == http.StatusForbidden {
+			return r.Fail(imds.ErrDenied, "on GKE, grant the pod's service account roles/iam.workloadIdentityUser on Google's")
+		}
+		return check(r)
+	}
 	return req
 }
 

@@ -29,6 +29,15 @@ func TestScopesAndAccounts(t *testing.T) {
 	})
 }
 
+func TestGKEsRefusalKeepsItsCause(t *testing.T) {
+	run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+		server.Inject(imdstest.Fault{Effect: imdstest.Respond(403, "IAM denied getAccessToken\n"+strings.Repeat("Read the manual.\n", 30))})
+		e := tb.Is(t, tb.Err(client.Credentials(t.Context(), nil)), imds.ErrDenied)
+		tb.Equal(t, e.Err.Error(), "refused: IAM denied getAccessToken")
+		tb.Contains(t, e.Hint, "workloadIdentityUser")
+	})
+}
+
 func TestOnlyAPodMayDropTheScopeSwitch(t *testing.T) {
 	for pod, want := range map[bool]error{true: nil, false: imds.ErrDenied} {
 		run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {

@@ -9,6 +9,7 @@ import (
 	"maps"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -75,11 +76,8 @@ func (s signal) read(ctx context.Context, conn *imds.Conn, query url.Values) (_ 
 		events, err := s.parse(r)
 		return state{events, r.Header.Get("ETag")}, err
 	})
-	switch {
-	case errors.Is(err, errIdle):
+	if errors.Is(err, errIdle) {
 		err = nil
-	case errors.Is(err, imds.ErrNotFound):
-		err = requireVM(ctx, conn) // not every VM has the key, but no pod does
 	}
 	return got.events, got.etag, err
 }
@@ -109,7 +107,7 @@ func parseMaintenance(r *imds.Response) ([]imds.Event, error) {
 	default:
 		// An unknown value is disruptive, so stray text must not pass for one.
 		notInConstant := func(c rune) bool { return (c < 'A' || c > 'Z') && (c < '0' || c > '9') && c != '_' }
-		if len(value) < 4 || len(value) > 128 || value[0] < 'A' || strings.ContainsFunc(value, notInConstant) {
+		if value == "ERROR" || len(value) < 4 || len(value) > 128 || value[0] < 'A' || strings.ContainsFunc(value, notInConstant) {
 			return nil, errors.New("not a maintenance event")
 		}
 	}
@@ -145,9 +143,9 @@ func looseFields(r *imds.Response) (map[string]string, error) {
 		return nil, r.Fail(imds.ErrMalformed, "")
 	}
 	fields := make(map[string]string, len(doc))
-	for name, value := range doc {
-		name = strings.ToLower(strings.NewReplacer("_", "", "-", "").Replace(name))
-		switch value := value.(type) {
+	for _, written := range slices.Sorted(maps.Keys(doc)) { // so that a clash ends the same way each time
+		name := strings.ToLower(strings.ReplaceAll(strings.ReplaceAll(written, "_", ""), "-", ""))
+		switch value := doc[written].(type) {
 		case string:
 			fields[name] = value
 		case float64:
@@ -181,6 +179,9 @@ func parseUpcoming(r *imds.Response) ([]imds.Event, error) {
 func parseShutdown(r *imds.Response) ([]imds.Event, error) {
 	fields, err := looseFields(r)
 	state, target := fields["stopstate"], fields["targetstate"]
+	if len(fields) > 0 && state == "" {
+		return nil, errors.New("no stop state")
+	}
 	// The idle form is not documented, so only the two known states count.
 	if state != "PENDING_STOP" && state != "STOPPING" {
 		return nil, err

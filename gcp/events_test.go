@@ -34,6 +34,8 @@ func TestEachFeedsAnswers(t *testing.T) {
 		{shutdown, `{"stopState":"PENDING_STOP","targetState":"STOPPED","maxDuration":60,"requestTimestamp":"2030-03-04T10:00:00Z"}`,
 			"shutdown-stopped stop 10:01:00 false", nil},
 		{shutdown, `{"stopState":"STOPPING","targetState":"STOPPED"}`, "shutdown-stopped stop 00:00:00 true", nil},
+		{shutdown, `{"message":"oops"}`, "", imds.ErrMalformed},
+		{"maintenance-event", "ERROR", "", imds.ErrMalformed},
 		{shutdown, `{"error":"oops"}`, "", imds.ErrMalformed},
 	} {
 		run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {

@@ -31,10 +31,10 @@ type Options struct{}
 // Provider returns the GCP provider, as the environment now describes it.
 func Provider(_ *Options) imds.Provider {
 	return imds.Provider{
-		Cloud:     imds.GCP,
-		Endpoints: func() []string { return []string{"http://169.254.169.254", "http://[fd20:ce::254]"} },
-		Endpoint:  os.Getenv("GCE_METADATA_HOST"),
-		Hedge:     250 * time.Millisecond,
+		Cloud:            imds.GCP,
+		Endpoints:        func() []string { return []string{"http://169.254.169.254", "http://[fd20:ce::254]"} },
+		EndpointOverride: os.Getenv("GCE_METADATA_HOST"),
+		Hedge:            250 * time.Millisecond,
 
 		// The vendor's name would fit a Chromebook too.
 		Recognize: func(d imds.DMI) bool { return d.ProductName == "Google Compute Engine" || d.ProductName == "Google" },
@@ -45,6 +45,7 @@ func Provider(_ *Options) imds.Provider {
 		Attest:      attest,
 		Get:         get,
 		Feeds:       feeds(),
+		Vouch:       requireVM, // not every VM has every feed, but no pod has any
 	}
 }
 
@@ -111,11 +112,9 @@ func statusOf(err error) int {
 
 // requireVM fails with ErrHidden unless this is the VM's own server.
 func requireVM(ctx context.Context, conn *imds.Conn) error {
-	_, err := imds.Shared(ctx, conn, "vm", -1, func(ctx context.Context, conn *imds.Conn) (string, error) {
-		req := request("instance/scheduling/preemptible", nil)
-		req.Check = checkVisible
-		return fetch(ctx, conn, req, (*imds.Response).Text)
-	})
+	req := request("instance/scheduling/preemptible", nil)
+	req.Check = checkVisible
+	_, err := fetch(ctx, conn, req, (*imds.Response).Text)
 	return err
 }
 
@@ -125,5 +124,5 @@ func probe(ctx context.Context, conn *imds.Conn) error {
 }
 
 func get(ctx context.Context, conn *imds.Conn, path string) ([]byte, error) {
-	return fetch(ctx, conn, imds.Request{Path: path, Header: flavor, Check: checkFlavor}, (*imds.Response).Bytes)
+	return fetch(ctx, conn, imds.Request{Path: path, Header: flavor, Check: checkFlavor, Raw: true}, (*imds.Response).Bytes)
 }

@@ -131,11 +131,10 @@ func sshKeys(ctx context.Context, conn *imds.Conn) ([]string, error) {
 		lists = append(lists, project["ssh-keys"], project["sshKeys"])
 	}
 	var keys []string
-	seen := make(map[string]bool)
 	for line := range strings.Lines(strings.Join(lists, "\n")) {
 		user, key, _ := strings.Cut(strings.TrimSpace(line), ":")
-		if key = strings.TrimSpace(key); key != "" && !strings.ContainsAny(user, " #") && !expired(key) && !seen[key] {
-			keys, seen[key] = append(keys, key), true
+		if key = strings.TrimSpace(key); key != "" && !strings.ContainsAny(user, " #") && !expired(key) {
+			keys = append(keys, key)
 		}
 	}
 	return keys, err

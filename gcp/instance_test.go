@@ -54,6 +54,16 @@ func TestAWorkloadIdentityPodHasIdentityButNeverLooksQuiet(t *testing.T) {
 	})
 }
 
+func TestCloudRunsFewKeysAreEnough(t *testing.T) {
+	run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+		tb.Serve(server, "instance/id", "00bf4bf02d")
+		tb.Serve(server, "instance/zone", "projects/1/zones/us-central1-1")
+		server.Inject(imdstest.Fault{Effect: imdstest.Status(404), Path: "instance/"})
+		got := tb.Must(client.Instance(t.Context()))(t)
+		tb.Equal(t, []string{got.ID, got.Region, got.Kubernetes.ProviderID}, []string{"00bf4bf02d", "us-central1", ""})
+	})
+}
+
 func TestNetwork(t *testing.T) {
 	run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
 		tb.Serve(server, "hostname", "web.internal")
@@ -66,8 +76,8 @@ func TestNetwork(t *testing.T) {
 		tb.Equal(t, tb.Addresses(got), []string{"10.0.0.9*", "2001:db8::9*", "2001:db8::1", "203.0.113.9^", "10.0.0.1*", "2001:db8:1::*"})
 		tb.Equal(t, got.Addresses[0].MAC, "42:01:0a:00:00:09")
 		tb.Equal(t, tb.NodeAddresses(got), []string{
-			"InternalIP=10.0.0.9", "InternalIP=2001:db8::9", "ExternalIP=203.0.113.9", "InternalIP=10.0.0.1", "InternalIP=2001:db8:1::",
-			"InternalDNS=web.internal", "Hostname=web.internal",
+			"InternalIP=10.0.0.9", "ExternalIP=203.0.113.9", "InternalIP=10.0.0.1", "InternalDNS=web.internal", "Hostname=web.internal",
+			"InternalIP=2001:db8::9", "InternalIP=2001:db8:1::",
 		})
 	})
 }

@@ -70,7 +70,7 @@ func parseInterfaces(r *imds.Response) ([]imds.Address, error) {
 					err = errors.New("an address cannot be read")
 				} else if !seen[ip] {
 					seen[ip] = true
-					addresses = append(addresses, imds.Address{IP: ip, Public: public, Interface: i, MAC: strings.ToLower(nic.MAC)})
+					addresses = append(addresses, imds.Address{IP: ip, Public: public, Interface: i, MAC: nic.MAC})
 				}
 			}
 		}
@@ -87,22 +87,25 @@ func parseInterfaces(r *imds.Response) ([]imds.Address, error) {
 	return addresses, err
 }
 
+// nodeAddresses puts IPv6 last, as Kubernetes does unless the cluster has no IPv4.
 func nodeAddresses(addresses []imds.Address, hostname string) []imds.NodeAddress {
-	var node []imds.NodeAddress
+	var ipv4, names, ipv6 []imds.NodeAddress
 	lastWithIPv6 := -1
 	for _, a := range addresses {
 		switch {
 		case a.Public:
-			node = append(node, imds.NodeAddress{Type: imds.NodeExternalIP, Address: a.IP.String()})
-		case a.IP.Is4() || a.Interface != lastWithIPv6:
-			node = append(node, imds.NodeAddress{Type: imds.NodeInternalIP, Address: a.IP.String()})
-			if a.IP.Is6() {
-				lastWithIPv6 = a.Interface
-			}
+			ipv4 = append(ipv4, imds.NodeAddress{Type: imds.NodeExternalIP, Address: a.IP.String()})
+		case a.IP.Is4():
+			ipv4 = append(ipv4, imds.NodeAddress{Type: imds.NodeInternalIP, Address: a.IP.String()})
+		case a.Interface != lastWithIPv6:
+			ipv6, lastWithIPv6 = append(ipv6, imds.NodeAddress{Type: imds.NodeInternalIP, Address: a.IP.String()}), a.Interface
 		}
 	}
 	if hostname != "" {
-		node = append(node, imds.NodeAddress{Type: imds.NodeInternalDNS, Address: hostname}, imds.NodeAddress{Type: imds.NodeHostname, Address: hostname})
+		names = []imds.NodeAddress{{Type: imds.NodeInternalDNS, Address: hostname}, {Type: imds.NodeHostname, Address: hostname}}
 	}
-	return node
+	if ipv4 == nil {
+		return append(ipv6, names...)
+	}
+	return slices.Concat(ipv4, names, ipv6)
 }

@@ -48,15 +48,10 @@ func (r cachedRead[T, P]) renew(ctx context.Context, c *Client) (T, error) {
 		return zero, c.unsupported(r.op)
 	}
 	before := r.cell.held.Load()
-	old := before
-	if limit := c.lifetimes.MaxStale; old != nil && limit != 0 && time.Since(old.refreshAt) > limit {
-		old = nil
-	}
-	if old == nil && standIn.work == nil {
-		return typed[T](c.do(ctx, deadline, primary))
-	}
-	if old == nil && r.fixed {
-		return typed[T](c.either(ctx, deadline, standIn, primary))
+	limit := c.lifetimes.MaxStale
+	usable := before != nil && (limit == 0 || time.Since(before.refreshAt) <= limit)
+	if !usable && (r.fixed || standIn.work == nil) {
+		return typed[T](c.either(ctx, deadline, standIn, primary)) // nothing worse to settle for
 	}
 
 	refresh := primary
@@ -75,28 +70,33 @@ func (r cachedRead[T, P]) renew(ctx context.Context, c *Client) (T, error) {
 	if why == nil {
 		why = c.fail(r.op, errSlowRefresh)
 	}
-	if r.optional && errors.Is(why, ErrNotFound) {
+	switch {
+	case r.optional && errors.Is(why, ErrNotFound):
 		r.cell.held.CompareAndSwap(before, nil)
 		return zero, why
+	case usable:
+		return r.stale(before.value, why), nil
 	}
 
-	var value T
-	if old != nil {
-		value = old.value
-	} else {
-		hasLonger := errors.Is(why, ErrUnavailable) && deadline.After(renewal.started.Add(c.timeout))
-		if renewal.ended() && !hasLonger {
-			// The service has had its say.
-			primary = call{op: r.op, arg: "settled", lane: &c.lanes.local, work: func(context.Context, *Conn) (any, error) { return renewal.partial, why }}
+	hasLonger := errors.Is(why, ErrUnavailable) && deadline.After(renewal.started.Add(c.timeout))
+	if renewal.ended() && !hasLonger {
+		value, err := typed[T](c.do(ctx, deadline, standIn))
+		if err != nil {
+			return typed[T](renewal.partial, bothFailed(why, err))
 		}
-		var err error
-		if value, err = typed[T](c.either(ctx, deadline, standIn, primary)); err != nil || !P(&value).freshness().Stale {
-			return value, err
-		}
+		return r.stale(value, why), nil
 	}
+	value, err := typed[T](c.either(ctx, deadline, standIn, primary))
+	if err == nil && P(&value).freshness().Stale {
+		value = r.stale(value, why)
+	}
+	return value, err
+}
+
+func (cachedRead[T, P]) stale(value T, why error) T {
 	f := P(&value).freshness()
 	f.Stale, f.RefreshErr = true, why
-	return value, nil
+	return value
 }
 
 // calls returns the call for the service, and the one for the local source if

@@ -57,7 +57,9 @@ func (c *Client) do(ctx context.Context, deadline time.Time, cl call) (any, erro
 	value, err := c.await(ctx, f, deadline, func(p flight.Progress) bool {
 		if p.Cause != nil || p.Attempts > 1 {
 			e := c.fail(cl.op, explain(p, nil))
-			breaker.Failure(start, e)
+			if !p.Paced {
+				breaker.Failure(start, e)
+			}
 			if cl.onTrouble != nil {
 				cl.onTrouble(e)
 			}
@@ -69,7 +71,8 @@ func (c *Client) do(ctx context.Context, deadline time.Time, cl call) (any, erro
 		return value, nil
 	}
 	e := c.fail(cl.op, err)
-	if transient(e) && !errors.Is(e, context.Canceled) && !errors.Is(e, errPaced) {
+	// Time behind our own rate limit says nothing about the service.
+	if p, _ := f.Progress(); retryable(e) && !errors.Is(e, context.Canceled) && !p.Paced {
 		cause := *e
 		cause.Err = notTheCallers(e.Err)
 		breaker.Failure(start, &cause)

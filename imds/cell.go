@@ -111,7 +111,7 @@ func (r *renewal) ended() bool {
 // failure returns what has gone wrong so far, if anything has.
 func (r *renewal) failure() error {
 	if e := r.err.Load(); e != nil {
-		return e
+		return asError(e)
 	}
 	return nil
 }

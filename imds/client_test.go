@@ -185,3 +185,36 @@ func TestGetKeepsAPathAsText(t *testing.T) {
 		tb.Equal(t, string(tb.Must(client.Get(t.Context(), "/page"))(t)), "<html> \n")
 	})
 }
+
+func TestADefiniteAnswerOpensNoBreaker(t *testing.T) {
+	for _, effect := range []imdstest.Effect{imdstest.Redirect("/x"), imdstest.Status(403), imdstest.Status(404)} {
+		onAWS(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+			server.Inject(imdstest.Fault{Effect: effect, Path: idPath})
+			for range 20 {
+				tb.IsNot(t, tb.Is(t, tb.Err(client.Get(t.Context(), idPath))), imds.ErrCircuitOpen)
+				time.Sleep(time.Second)
+			}
+		})
+	}
+}
+
+func TestImpatientCallersStillKeepToRetryAfter(t *testing.T) {
+	onAWS(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+		server.Inject(always(imdstest.Throttle(30 * time.Second)))
+		for range 50 {
+			tb.Is(t, tb.Err(client.Get(tb.Deadline(t, 50*ms), idPath)), imds.ErrThrottled)
+			time.Sleep(100 * ms)
+		}
+		tb.Equal(t, len(server.Requests()), 3)
+	})
+}
+
+func TestALowRateSlowsCallsButNotPolls(t *testing.T) {
+	onAWS(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+		watch := tb.Watch(t, client, nil)
+		tb.Must(client.Get(t.Context(), idPath))(t)
+		tb.Takes(t, 0, 0, func() { tb.Is(t, tb.Err(client.Get(t.Context(), idPath)), imds.ErrThrottled) })
+		time.Sleep(30 * time.Second)
+		watch.AwaitAdded(t, time.Second, func() { tb.Must(server.Preempt(time.Minute))(t) })
+	}, func(o *imds.Options) { o.Rate = &imds.Rate{Requests: 1, Per: time.Minute} })
+}

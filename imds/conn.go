@@ -44,6 +44,8 @@ type Request struct {
 
 	// AllowEmpty accepts an answer with no body, which is otherwise malformed.
 	AllowEmpty bool
+	// Raw accepts any body at all, even a web page.
+	Raw bool
 	// Check, if set, sees each answer first, whatever its status. It returns an
 	// error, usually from Response.Fail, where the cloud departs from the usual
 	// meaning of a status, and otherwise nil.

@@ -58,14 +58,18 @@ func (c *Client) either(ctx context.Context, deadline time.Time, local, service 
 			fromService = r
 		}
 	}
-	e, second := asError(fromService.err), asError(fromLocal.err)
+	return fromService.value, bothFailed(fromService.err, fromLocal.err)
+}
+
+func bothFailed(service, local error) error {
+	e, second := asError(service), asError(local)
 	if !errors.Is(e, ErrClosed) {
 		e.Err = also(e.Err, second.Err)
 	}
 	if e.Hint == "" {
 		e.Hint = second.Hint
 	}
-	return fromService.value, e
+	return e
 }
 
 // eitherCall wraps either for a refresh, which takes one call.

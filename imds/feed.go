@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
+	"sync/atomic"
 	"time"
 )
 
@@ -15,6 +16,8 @@ type feed struct {
 	Feed
 	cloud Cloud
 	lane  *lane
+	// vouching is the Vouch that began since the feed was last present.
+	vouching atomic.Pointer[renewal]
 
 	// Guarded by Client.eventsMu.
 	events   []Event // replaced whole, never changed in place
@@ -73,7 +76,7 @@ func (c *Client) pollCall(op string, f *feed) call {
 	return call{op: op, arg: f.Name, lane: f.lane, work: func(ctx context.Context, conn *Conn) (any, error) {
 		for {
 			r := reading{revision: c.revision(f)}
-			r.events, r.err = f.Poll(ctx, conn)
+			r.events, r.err = c.readFeed(ctx, conn, f)
 			if events, overtaken, err := c.apply(ctx, f, r); !overtaken {
 				return events, err
 			}
@@ -147,7 +150,8 @@ func (f *feed) merge(read []Event, now time.Time, attentive bool) (events, missi
 	}
 	seen := make(map[string]bool, len(read))
 	for _, e := range read {
-		e.ID, e.Kind, e.Feed, e.FirstSeen = labelValue(e.ID), cmp.Or(e.Kind, KindOther), f.Name, now
+		e.Kind, e.Feed, e.FirstSeen = cmp.Or(e.Kind, KindOther), f.Name, now
+		e.ID = labelValue(cmp.Or(e.ID, f.Name+"-"+cmp.Or(e.Code, string(e.Kind))))
 		if seen[e.ID] {
 			continue
 		}

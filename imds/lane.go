@@ -4,9 +4,8 @@ import (
 	"cmp"
 	"context"
 	"log/slog"
+	"sync/atomic"
 	"time"
-
-	"golang.org/x/sync/semaphore"
 
 	"github.com/cloudmeta/cloudmeta/internal/breaker"
 	"github.com/cloudmeta/cloudmeta/internal/flight"
@@ -22,63 +21,78 @@ type lane struct {
 	gated   bool                         // the breaker also hears of failures, and can refuse calls
 	pacer   *pace.Pacer
 	class   pace.Class
-	slots   *semaphore.Weighted // nil for no limit
-	maxWait time.Duration       // if set, caps Retry-After
-	opening bool                // gets the session token, so carries none
+	slots   *pace.Slots   // nil for no limit
+	maxWait time.Duration // if set, caps Retry-After
+	opening bool          // gets the session token, so carries none
+
+	throttled *atomic.Pointer[throttling] // of a gated lane: the latest Retry-After
+}
+
+// maxHoldOff is the most that one request's Retry-After may delay another, or a
+// preemption poll.
+const maxHoldOff = 2 * time.Second
+
+type throttling struct {
+	until time.Time
+	cause *Error
 }
 
 type lanes struct {
 	metadata, credentials lane
-	ungated               lane // Approve and detection
-	poll, longPoll        lane
+	urgent                lane // Approve and detection
+	poll, longPoll, vouch lane
 	session               lane
 	local                 lane
 }
 
 func (c *Client) newLanes(o Options) lanes {
-	rate, credentialsRate := c.provider.Rate, c.provider.CredentialsRate
-	if o.Rate != nil {
-		rate, credentialsRate = *o.Rate, Rate{}
-	}
-	reserve := 0
-	if len(c.provider.Feeds) > 0 {
-		reserve = min(rate.Requests*2/5, 10)
-	}
-	hedge := cmp.Or(c.provider.Hedge, time.Second)
+	p := c.provider
+	hedge := cmp.Or(p.Hedge, time.Second)
 	o.Retry.Hedge = cmp.Or(o.Retry.Hedge, hedge)
+	reserve := 0
+	if len(p.Feeds) > 0 {
+		reserve = min(p.Rate.Requests*2/5, 10)
+	}
 
 	var l lanes
 	l.metadata = lane{name: "metadata", policy: o.Retry, gated: true}
-	l.metadata.limit(rate, reserve)
+	l.metadata.limit(p.Rate, reserve)
+	pollPacer := l.metadata.pacer
+	if o.Rate != nil {
+		l.metadata.limit(*o.Rate, 0) // however low, it does not slow the polls
+		if *o.Rate == (Rate{}) {
+			pollPacer, p.CredentialsRate = nil, Rate{}
+		}
+	}
 	l.credentials = l.metadata
 	l.credentials.name = "credentials"
-	if credentialsRate != (Rate{}) {
-		l.credentials.limit(credentialsRate, 0)
+	if p.CredentialsRate != (Rate{}) {
+		l.credentials.limit(p.CredentialsRate, 0)
 	}
-	l.metadata.breaker = c.newBreaker(l.metadata.name, o.BreakAfter)
-	l.credentials.breaker = c.newBreaker(l.credentials.name, o.BreakAfter)
+	for _, gated := range []*lane{&l.metadata, &l.credentials} {
+		gated.breaker, gated.throttled = c.newBreaker(gated.name, o.BreakAfter), new(atomic.Pointer[throttling])
+	}
 
-	l.ungated = l.metadata
-	l.ungated.name, l.ungated.gated = "ungated", false
 	l.poll = lane{
 		name: "poll", policy: retry.Policy{Hedge: hedge}, breaker: l.metadata.breaker,
-		pacer: l.metadata.pacer, class: pace.Poll, maxWait: 2 * time.Second,
+		pacer: pollPacer, class: pace.Poll, maxWait: maxHoldOff,
 	}
+	l.vouch = l.poll
+	l.vouch.name = "vouch"
 	l.longPoll = l.poll
 	l.longPoll.name, l.longPoll.policy = "long poll", retry.Policy{MaxAttempts: 1}
+	l.urgent = l.poll
+	l.urgent.name, l.urgent.policy, l.urgent.maxWait = "urgent", o.Retry, 0
 	// Polls depend on the token, so it goes at their pace. Getting one does not
 	// show that the service can answer reads, so no breaker hears of it.
-	l.session = lane{name: "session", policy: l.poll.policy, pacer: l.poll.pacer, class: pace.Poll, opening: true}
+	l.session = lane{name: "session", policy: l.poll.policy, pacer: pollPacer, class: pace.Poll, opening: true}
 	l.local = lane{name: "local", policy: o.Retry}
 	return l
 }
 
 func (l *lane) limit(r Rate, reserve int) {
 	l.pacer = pace.New(pace.Config{Requests: r.Requests, Per: r.Per, Reserve: reserve, Optional: r.Optional})
-	l.slots = nil
-	if r.InFlight > 0 {
-		l.slots = semaphore.NewWeighted(int64(r.InFlight))
-	}
+	l.slots = pace.NewSlots(r.InFlight)
 }
 
 func (c *Client) newBreaker(name string, after time.Duration) *breaker.Breaker[flight.Key] {

@@ -37,8 +37,9 @@ type Options struct {
 	BlindAfter time.Duration
 	// Cache sets how long values are kept.
 	Cache CacheOptions
-	// Rate replaces the provider's limits; a pointer to the zero Rate turns
-	// pacing off. The service's limit is shared by every process on the machine.
+	// Rate replaces the provider's general limit for calls, where other processes
+	// need their share of it. It does not slow event polls. A pointer to the zero
+	// Rate turns all pacing off.
 	Rate *Rate
 
 	// Host is the machine's root file system, where DMI files and the config

@@ -56,7 +56,8 @@ func (c *Client) pollLoop(ctx context.Context, f *feed) {
 // takes, as Azure's first needs, while newer ones notice a recovery. Watchers
 // are told that it is overdue, and it carries on.
 func (c *Client) poll(ctx context.Context, f *feed) {
-	// These two are guarded by eventsMu.
+	// These three are guarded by eventsMu.
+	var timer *time.Timer
 	cause, ended := c.fail(opWatch, ErrTimeout), false
 	start := time.Now()
 	// report makes the feed blind if the poll has failed for good, or if no read,
@@ -64,8 +65,11 @@ func (c *Client) poll(ctx context.Context, f *feed) {
 	report := func(latest *Error, failed bool) {
 		c.eventsMu.Lock()
 		cause = cmp.Or(latest, cause)
-		overdue := time.Since(start) >= c.blindAfter && time.Since(f.lastGood) >= c.blindAfter
-		blind := (failed || overdue) && !ended && ctx.Err() == nil
+		left := c.blindAfter - min(time.Since(start), time.Since(f.lastGood))
+		if left > 0 && !ended {
+			timer.Reset(left)
+		}
+		blind := (failed || left <= 0) && !ended && ctx.Err() == nil
 		news, why := blind && f.err == nil, cause
 		if blind {
 			f.err = cause
@@ -78,8 +82,9 @@ func (c *Client) poll(ctx context.Context, f *feed) {
 			c.log(ctx, slog.LevelWarn, "event feed blind", why, slog.String("feed", f.Name))
 		}
 	}
-	timer := time.AfterFunc(c.blindAfter, func() { report(nil, false) })
-	defer timer.Stop()
+	c.eventsMu.Lock()
+	timer = time.AfterFunc(c.blindAfter, func() { report(nil, false) })
+	c.eventsMu.Unlock()
 
 	cl := c.pollCall(opWatch, f)
 	cl.onTrouble = func(e *Error) { report(e, false) }
@@ -89,6 +94,7 @@ func (c *Client) poll(ctx context.Context, f *feed) {
 	c.eventsMu.Lock()
 	defer c.eventsMu.Unlock()
 	ended = true
+	timer.Stop()
 }
 
 // longPollLoop only makes news come sooner. The plain polls beside it judge
@@ -96,8 +102,13 @@ func (c *Client) poll(ctx context.Context, f *feed) {
 func (c *Client) longPollLoop(ctx context.Context, f *feed) {
 	const firstPause = 250 * time.Millisecond
 	version, pause := "", firstPause
+	var revision uint64 // the feed's, when version was read
 	for {
-		start, before, known := time.Now(), c.revision(f), version
+		start, before := time.Now(), c.revision(f)
+		if before != revision {
+			version = "" // the feed may change back to it, which the server would take for no change
+		}
+		known := version
 		next, err := typed[string](c.do(ctx, time.Time{}, call{
 			op: opWatch, arg: f.Name, lane: &c.lanes.longPoll,
 			work: func(ctx context.Context, conn *Conn) (any, error) {
@@ -110,7 +121,7 @@ func (c *Client) longPollLoop(ctx context.Context, f *feed) {
 			},
 		}))
 		if err == nil {
-			version = next
+			version, revision = next, c.revision(f)
 		}
 
 		// A server that does not wait, or fails at once, must not make this spin.

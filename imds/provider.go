@@ -29,9 +29,9 @@ type Provider struct {
 	// Endpoints returns the service's usual base URLs. The others are tried only
 	// when the first cannot be reached.
 	Endpoints func() []string
-	// Endpoint is a base URL that the user set through the vendor's own
+	// EndpointOverride is a base URL that the user set through the vendor's own
 	// configuration. It replaces Endpoints, and gives way to Options.Endpoint.
-	Endpoint string
+	EndpointOverride string
 
 	// Hedge is how long a request may go unanswered before a second one is sent
 	// beside it. The default is 1 s.
@@ -62,18 +62,27 @@ type Provider struct {
 	// CredentialsOutliveExpiry is set if the cloud goes on accepting expired
 	// credentials during its own outages.
 	CredentialsOutliveExpiry bool
+	// CredentialsUnscoped is set if scopes mean nothing on this cloud, so that one
+	// credential serves them all.
+	CredentialsUnscoped bool
 
 	Attest func(context.Context, *Conn, AttestOptions) (Attestation, error)
-	// Get reads a path, which starts with a slash, exactly as it is served.
+	// Get reads a path, which starts with a slash, with a Raw request.
 	Get func(ctx context.Context, conn *Conn, path string) ([]byte, error)
 
 	Feeds []Feed
+	// Vouch is for feeds whose path is absent when they are idle. It reads something
+	// that always exists, to show that the service does not give 404 to everything.
+	// With it, a poll's ErrNotFound means no events. It is called before the first
+	// such answer is believed, and before one removes an event.
+	Vouch func(context.Context, *Conn) error
 	// Approve is given only an event that the client's guards let through.
 	Approve func(context.Context, *Conn, Event) error
 }
 
 // A Source reads what describes a machine. The client fills in
-// [Instance.Cloud], [Address.Primary] and every [Freshness].
+// [Instance.Cloud], [Address.Primary] and every [Freshness], and normalizes
+// [Address.MAC].
 type Source struct {
 	Instance func(context.Context, *Conn) (Instance, error)
 	// Network calls found with all that it knows, last with the full answer. The
@@ -82,7 +91,9 @@ type Source struct {
 	Network  func(ctx context.Context, conn *Conn, found func(Network)) error
 	Tags     func(context.Context, *Conn) (map[string]string, error)
 	UserData func(context.Context, *Conn) ([]byte, error)
-	SSHKeys  func(context.Context, *Conn) ([]string, error)
+	// SSHKeys may return several keys in one string; the client splits them into
+	// lines, and drops blanks and repeats.
+	SSHKeys func(context.Context, *Conn) ([]string, error)
 }
 
 // A Rate is a limit on requests. The zero value is no limit.
@@ -119,10 +130,10 @@ type Feed struct {
 	// Interval is the time from one poll to the next. The default is 5 s.
 	Interval time.Duration
 
-	// Poll returns all the feed's pending events; the client fills in Feed and
-	// FirstSeen. If some cannot be read, it returns the others with an error. An
+	// Poll returns all the feed's pending events; the client fills in Feed,
+	// FirstSeen and any missing ID. If some cannot be read, it returns the others with an error. An
 	// error that matches errors.ErrUnsupported says that the feed does not exist
-	// here.
+	// here, which ends a watch if it goes for all its feeds.
 	//
 	// An Estimated time counts from the moment of the poll. The client keeps the
 	// first estimate, and drops it if it cannot tell when the event appeared.

@@ -5,14 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net"
 	"slices"
 	"strings"
 
 	"github.com/cloudmeta/cloudmeta/internal/flight"
 )
-
-// opGet is the one call whose answers are not checked, since it is byte-exact.
-const opGet = "get"
 
 // Instance returns the machine's identity. It is cached for five minutes. If a
 // refresh fails or takes over a second, the last good value is returned, marked
@@ -34,6 +32,9 @@ func (c *Client) tracedInstance(ctx context.Context) (Instance, error) {
 			if err == nil && instance.ID == "" {
 				err = fmt.Errorf("%w: the instance has no ID", ErrMalformed)
 			}
+			if old := c.instance.held.Load(); err == nil && old != nil && instance.lacksWhatItHad(old.value) {
+				err = fmt.Errorf("%w: a partial answer, without the region, account or provider ID", ErrMalformed)
+			}
 			instance.Cloud = c.provider.Cloud
 			return instance, err
 		}
@@ -42,6 +43,13 @@ func (c *Client) tracedInstance(ctx context.Context) (Instance, error) {
 		op: "instance", cell: &c.instance, lifetime: c.lifetimes.Instance, fixed: true,
 		service: read(c.provider.Source), local: read(c.provider.Local),
 	}.get(ctx, c)
+}
+
+// lacksWhatItHad looks at the fields that a machine cannot lose.
+func (in Instance) lacksWhatItHad(old Instance) bool {
+	lost := func(now, before string) bool { return now == "" && before != "" }
+	return in.ID == old.ID &&
+		(lost(in.Region, old.Region) || lost(in.Account, old.Account) || lost(in.Kubernetes.ProviderID, old.Kubernetes.ProviderID))
 }
 
 // Network returns the machine's addresses. They are cached for a minute, and
@@ -57,7 +65,7 @@ func (c *Client) Network(ctx context.Context) (Network, error) {
 			var latest Network
 			err := s.Network(ctx, conn, func(n Network) {
 				n = n.clone()
-				markPrimary(n.Addresses)
+				normalize(n.Addresses)
 				conn.flight.Record(func(p *flight.Progress) { latest, p.Partial = n, Network{Addresses: n.Addresses} })
 			})
 			if err == nil && slices.ContainsFunc(latest.Addresses, func(a Address) bool { return a.Interface >= MaxInterfaces }) {
@@ -78,7 +86,8 @@ func (n Network) clone() Network {
 	return n
 }
 
-func markPrimary(addresses []Address) {
+// normalize sets Primary, and writes each MAC address in one way.
+func normalize(addresses []Address) {
 	type family struct {
 		iface int
 		is4   bool
@@ -88,6 +97,11 @@ func markPrimary(addresses []Address) {
 		f := family{a.Interface, a.IP.Is4()}
 		addresses[i].Primary = !a.Public && !seen[f]
 		seen[f] = seen[f] || !a.Public
+		if i > 0 && a.MAC == addresses[i-1].MAC {
+			continue
+		}
+		mac, _ := net.ParseMAC(a.MAC) // one that cannot be read is unknown
+		addresses[i].MAC = mac.String()
 	}
 }
 
@@ -139,7 +153,15 @@ func (c *Client) UserData(ctx context.Context) ([]byte, error) {
 // SSHKeys returns the machine's public keys, each as a line for an
 // authorized_keys file. They are not cached. Having none is not an error.
 func (c *Client) SSHKeys(ctx context.Context) ([]string, error) {
-	return readFixed(ctx, c, "ssh_keys", c.provider.SSHKeys, c.provider.Local.SSHKeys)
+	texts, err := readFixed(ctx, c, "ssh_keys", c.provider.SSHKeys, c.provider.Local.SSHKeys)
+	var keys []string
+	seen := map[string]bool{"": true}
+	for line := range strings.Lines(strings.Join(texts, "\n")) {
+		if line = strings.TrimSpace(line); !seen[line] {
+			keys, seen[line] = append(keys, line), true
+		}
+	}
+	return keys, err
 }
 
 func readFixed[E any](ctx context.Context, c *Client, op string, service, local func(context.Context, *Conn) ([]E, error)) ([]E, error) {
@@ -193,12 +215,13 @@ func (c *Client) Attest(ctx context.Context, opts *AttestOptions) (Attestation, 
 // The path is plain text: it cannot change the host or add a query, so "?" and
 // "%" are part of a key's name. The provider adds what its service requires.
 func (c *Client) Get(ctx context.Context, path string) ([]byte, error) {
-	return traced(ctx, c, opGet, func(ctx context.Context) ([]byte, error) {
+	const op = "get"
+	return traced(ctx, c, op, func(ctx context.Context) ([]byte, error) {
 		if c.provider.Get == nil {
-			return nil, c.unsupported(opGet)
+			return nil, c.unsupported(op)
 		}
 		path := rooted(path)
-		body, err := do[[]byte](ctx, c, call{op: opGet, arg: path, lane: &c.lanes.metadata, work: func(ctx context.Context, conn *Conn) (any, error) {
+		body, err := do[[]byte](ctx, c, call{op: op, arg: path, lane: &c.lanes.metadata, work: func(ctx context.Context, conn *Conn) (any, error) {
 			return c.provider.Get(ctx, conn, path)
 		}})
 		if err == nil {

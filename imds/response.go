@@ -113,10 +113,13 @@ func (r *Response) isWebPage() bool {
 	return bytes.HasPrefix(bytes.TrimSpace(r.Body), []byte("<")) && strings.Contains(r.Header.Get("Content-Type"), "html")
 }
 
-const maxMessage = 200
+const (
+	maxMessage     = 200
+	maxMessageBody = 1024 // longer plain text is not taken for a message
+)
 
-// message is what the service says is wrong, from a JSON error document or one
-// short line of text.
+// message is what the service says is wrong, from a JSON error document or the
+// first line of a short text.
 func (r *Response) message() string {
 	var doc struct {
 		Error       any
@@ -127,8 +130,8 @@ func (r *Response) message() string {
 	if r.JSON(&doc) == nil {
 		code, _ := doc.Error.(string)
 		text = strings.Trim(code+": "+cmp.Or(doc.Description, doc.Message), ": ")
-	} else if r.Status >= 400 && len(r.Body) <= maxMessage {
-		text, _ = r.Text()
+	} else if lines, _ := r.Lines(); r.Status >= 400 && len(r.Body) <= maxMessageBody && len(lines) > 0 && strings.Contains(lines[0], " ") {
+		text = lines[0] // a single word could be a token
 	}
 	if token := r.token.Reveal(); token != "" {
 		text = strings.ReplaceAll(text, token, r.token.String())

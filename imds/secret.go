@@ -4,14 +4,15 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"unique"
 )
 
 // A Secret is text that stays out of logs. It shows as "[redacted]" under
 // every fmt verb, in slog and in JSON, and as an address where fmt reaches it
-// by reflection. The zero value is the empty secret, and shows as nothing. To
-// compare secrets, compare what they reveal.
+// by reflection. Secrets with the same text are equal. The zero value is the empty
+// secret, and shows as nothing.
 type Secret struct {
-	text *string
+	text unique.Handle[string] // a pointer, so that reflection stops short of the text
 }
 
 // NewSecret hides text.
@@ -19,20 +20,20 @@ func NewSecret(text string) Secret {
 	if text == "" {
 		return Secret{}
 	}
-	return Secret{text: &text}
+	return Secret{unique.Make(text)}
 }
 
 // Reveal returns the text.
 func (s Secret) Reveal() string {
-	if s.text == nil {
+	if s == (Secret{}) {
 		return ""
 	}
-	return *s.text
+	return s.text.Value()
 }
 
 // String does not reveal the text.
 func (s Secret) String() string {
-	if s.text == nil {
+	if s == (Secret{}) {
 		return ""
 	}
 	return "[redacted]"

@@ -32,6 +32,7 @@ func TestASecretShowsNowhere(t *testing.T) {
 	if got := strings.ToLower(out.String()); strings.Contains(got, text[:3]) || strings.Contains(got, fmt.Sprintf("%x", text)) {
 		t.Errorf("the secret shows in %s", got)
 	}
+	tb.Equal(t, secret == imds.NewSecret(text), true)
 	tb.Equal(t, []string{secret.Reveal(), secret.String(), imds.Secret{}.Reveal()}, []string{text, "[redacted]", ""})
 }
 

@@ -36,7 +36,7 @@ func (d *drive) openChecked(ctx context.Context, conn *imds.Conn, noAddress erro
 		return nil, err
 	}
 	r.noAddressKind = noAddress
-	err = requireSameInstance(ctx, conn, "config drive", r.meta.UUID, func(context.Context, *imds.Conn) string { return r.meta.UUID })
+	err = requireSameInstance(ctx, conn, r.identity(), func(context.Context, *imds.Conn) identity { return r.identity() })
 	if err != nil {
 		r.close()
 		return nil, err
@@ -108,6 +108,7 @@ type driveReader struct {
 	noAddressKind error
 }
 
+func (r *driveReader) identity() identity { return identity{"config drive", r.meta.UUID} }
 func (r *driveReader) metaData() metaData { return r.meta }
 func (r *driveReader) close()             { _ = r.files.Close() }
 

@@ -14,14 +14,16 @@ import (
 // metaData has no field for admin_pass or random_seed, so those secrets go no
 // further than the decoder.
 type metaData struct {
-	UUID       string                     `json:"uuid"`
-	Name       string                     `json:"name"`
-	Hostname   string                     `json:"hostname"`
-	Zone       string                     `json:"availability_zone"`
-	ProjectID  string                     `json:"project_id"`
-	Meta       map[string]json.RawMessage `json:"meta"`
-	PublicKeys map[string]string          `json:"public_keys"`
-	Keys       []struct{ Type, Data string }
+	UUID      string                     `json:"uuid"`
+	Name      string                     `json:"name"`
+	Hostname  string                     `json:"hostname"`
+	Zone      string                     `json:"availability_zone"`
+	ProjectID string                     `json:"project_id"`
+	Meta      map[string]json.RawMessage `json:"meta"`
+
+	// Decoded only when asked for, so that an odd form costs nothing else.
+	PublicKeys json.RawMessage `json:"public_keys"`
+	Keys       json.RawMessage `json:"keys"`
 }
 
 func parseMetaData(r *imds.Response) (metaData, error) {
@@ -74,24 +76,22 @@ func tags(_ context.Context, r reader) (map[string]string, error) {
 }
 
 func sshKeys(_ context.Context, r reader) ([]string, error) {
+	var pairs []struct{ Type, Data string }
+	var named map[string]string
+	var listed []string // a drive made by hand may give no names
 	meta := r.metaData()
-	var texts []string
-	notSSH := make(map[string]bool) // a key pair can be an X.509 certificate
-	for _, key := range meta.Keys {
-		texts = append(texts, key.Data)
-		notSSH[key.Data] = key.Type != "" && key.Type != "ssh"
-	}
-	for _, name := range slices.Sorted(maps.Keys(meta.PublicKeys)) {
-		texts = append(texts, meta.PublicKeys[name])
+	decodes := func(raw json.RawMessage, v any) bool { return raw == nil || json.Unmarshal(raw, v) == nil }
+	if !decodes(meta.Keys, &pairs) || !decodes(meta.PublicKeys, &named) && !decodes(meta.PublicKeys, &listed) {
+		return nil, fmt.Errorf("%w: the keys in meta_data.json cannot be read", imds.ErrMalformed)
 	}
 	var keys []string
-	seen := map[string]bool{"": true}
-	for _, text := range texts {
-		for line := range strings.Lines(text) {
-			if line = strings.TrimSpace(line); !seen[line] && !notSSH[text] {
-				keys, seen[line] = append(keys, line), true
-			}
-		}
+	notSSH := make(map[string]bool) // a key pair can be an X.509 certificate
+	for _, key := range pairs {
+		keys = append(keys, key.Data)
+		notSSH[key.Data] = key.Type != "" && key.Type != "ssh"
 	}
-	return keys, nil
+	for _, name := range slices.Sorted(maps.Keys(named)) {
+		keys = append(keys, named[name])
+	}
+	return slices.DeleteFunc(append(keys, listed...), func(key string) bool { return notSSH[key] }), nil
 }

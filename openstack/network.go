@@ -45,7 +45,7 @@ func parseNetworkData(r *imds.Response) (networkData, error) {
 
 	links := make(map[string]imds.Address)
 	for i, link := range doc.Links {
-		links[link.ID] = imds.Address{Interface: i, MAC: strings.ToLower(cmp.Or(link.MAC, link.VLANMAC))}
+		links[link.ID] = imds.Address{Interface: i, MAC: cmp.Or(link.MAC, link.VLANMAC)}
 	}
 	data := networkData{links: len(doc.Links)}
 	for i, n := range doc.Networks {

@@ -39,7 +39,7 @@ func sharedMetaData(ctx context.Context, conn *imds.Conn, fetch func(context.Con
 }
 
 func (service) get(ctx context.Context, conn *imds.Conn, path string) ([]byte, error) {
-	return imds.Fetch(ctx, conn, imds.Request{Path: path}, (*imds.Response).Bytes)
+	return imds.Fetch(ctx, conn, imds.Request{Path: path, Raw: true}, (*imds.Response).Bytes)
 }
 
 func fetchMetaData(ctx context.Context, conn *imds.Conn) (metaData, error) {
@@ -59,16 +59,17 @@ func (s service) open(ctx context.Context, conn *imds.Conn) (reader, error) {
 	if err != nil {
 		return nil, err
 	}
-	err = requireSameInstance(ctx, conn, "metadata service", meta.UUID, func(ctx context.Context, conn *imds.Conn) string {
+	got := identity{"metadata service", meta.UUID}
+	err = requireSameInstance(ctx, conn, got, func(ctx context.Context, conn *imds.Conn) identity {
 		if s.drive != nil {
 			ctx, cancel := context.WithTimeout(ctx, driveWithin)
 			defer cancel()
 			if r, err := s.drive.load(ctx, conn); err == nil {
 				defer r.close()
-				return r.meta.UUID
+				return r.identity()
 			}
 		}
-		return meta.UUID
+		return got
 	})
 	return serviceReader{conn, meta}, err
 }

@@ -1,7 +1,10 @@
 package openstack_test
 
 import (
+	"bytes"
+	"compress/gzip"
 	"errors"
+	"io"
 	"io/fs"
 	"net/http"
 	"os"
@@ -156,6 +159,26 @@ func TestSourcesWithDifferentUUIDsAreNotMixed(t *testing.T) {
 	})
 }
 
+func TestAServiceThatWasBrieflyWrongCanRecover(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		server := imdstest.NewOpenStack()
+		server.Inject(imdstest.Fault{Effect: imdstest.Respond(200, `{"uuid":"neighbour"}`), Count: 1})
+		client := onHost(t, fstest.MapFS{}, server)
+		tb.Must(client.Instance(t.Context()))(t)
+		time.Sleep(5 * time.Minute)
+		tb.Equal(t, tb.Must(client.Instance(t.Context()))(t).ID, server.Machine().ID)
+	})
+}
+
+// coreos/fedora-coreos-tracker#167
+func TestTheDriveIsFoundWithoutUdev(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		image := tb.Must(gzip.NewReader(bytes.NewReader(tb.Must(os.ReadFile("testdata/stale-drive.iso.gz"))(t))))(t)
+		host := fstest.MapFS{"sys/class/block/sr0/size": {Data: []byte("1000\n")}, "dev/sr0": {Data: tb.Must(io.ReadAll(image))(t)}}
+		tb.Equal(t, tb.Must(onHost(t, host, down(imdstest.Hang())).Instance(t.Context()))(t).Name, "app-1")
+	})
+}
+
 func TestDrivesMadeByHand(t *testing.T) {
 	const clean = "{\n\"uuid\": \"node-1\",\n\"name\": \"Büro\",\n\"meta\": {\"n\": \"1\"},\n\"public_keys\": {\"0\": \"ssh-rsa A\\n\"}\n}\n"
 	wide := []byte{0xFF, 0xFE}
@@ -163,12 +186,13 @@ func TestDrivesMadeByHand(t *testing.T) {
 		wide = append(wide, byte(unit), byte(unit>>8))
 	}
 	for name, files := range map[string]map[string]string{
-		"clean":            {"latest/meta_data.json": clean},
-		"BOM and CRLF":     {"latest/meta_data.json": "\uFEFF" + strings.ReplaceAll(clean, "\n", "\r\n")},
-		"UTF-16":           {"latest/meta_data.json": string(wide)},
-		"unknown fields":   {"latest/meta_data.json": `{"extra":[{}],"availability_zone":null,` + clean[1:]},
-		"a bare number":    {"latest/meta_data.json": strings.Replace(clean, `"1"`, "1", 1)},
-		"without a latest": {"2012-08-10/meta_data.json": `{"uuid":"old"}`, "2018-08-27/meta_data.json": clean, "content/0000": ""},
+		"clean":              {"latest/meta_data.json": clean},
+		"BOM and CRLF":       {"latest/meta_data.json": "\uFEFF" + strings.ReplaceAll(clean, "\n", "\r\n")},
+		"UTF-16":             {"latest/meta_data.json": string(wide)},
+		"unknown fields":     {"latest/meta_data.json": `{"extra":[{}],"availability_zone":null,` + clean[1:]},
+		"keys without names": {"latest/meta_data.json": strings.Replace(clean, `{"0": "ssh-rsa A\n"}`, `["ssh-rsa A"]`, 1)},
+		"a bare number":      {"latest/meta_data.json": strings.Replace(clean, `"1"`, "1", 1)},
+		"without a latest":   {"2012-08-10/meta_data.json": `{"uuid":"old"}`, "2018-08-27/meta_data.json": clean, "content/0000": ""},
 	} {
 		tb.Run(t, name, func(t *testing.T) {
 			client := onHost(t, mounted(files), down(imdstest.Status(403)))

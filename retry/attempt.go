@@ -12,7 +12,7 @@ type attempt struct {
 	cancel context.CancelFunc
 
 	start   time.Time
-	queued  atomic.Int64 // time from start to the end of the last Queue
+	queued  atomic.Int64 // time from start to the end of the last pause
 	queuing atomic.Int32
 }
 
@@ -38,11 +38,11 @@ func (a *attempt) age() time.Duration {
 	return time.Since(a.start) - time.Duration(a.queued.Load())
 }
 
-// Queue calls wait with the hedge clock stopped, and restarts the clock when it
-// returns. An operation uses it, with the context that [Do] gave it, for time
+// PauseHedge calls wait with the hedge clock stopped, and restarts the clock when
+// it returns. An operation uses it, with the context that [Do] gave it, for time
 // spent on its own side, such as behind a rate limiter, where a second attempt
 // would only lengthen the queue. With any other context it just calls wait.
-func Queue(ctx context.Context, wait func() error) error {
+func PauseHedge(ctx context.Context, wait func() error) error {
 	if a, ok := ctx.Value(attemptKey{}).(*attempt); ok {
 		a.queuing.Add(1)
 		defer func() {

@@ -122,10 +122,10 @@ func TestHedgedAttemptsLiveAsDocumented(t *testing.T) {
 	})
 }
 
-func TestQueueStopsTheHedgeClock(t *testing.T) {
+func TestPauseHedgeStopsTheHedgeClock(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		queued := func(ctx context.Context) (int, error) {
-			_ = retry.Queue(ctx, func() error { time.Sleep(4500 * time.Millisecond); return nil })
+			_ = retry.PauseHedge(ctx, func() error { time.Sleep(4500 * time.Millisecond); return nil })
 			return hang(ctx)
 		}
 		start := time.Now()

@@ -154,6 +154,9 @@ func (a *aws) build(s *Server) files {
 	f.put(awsMeta+"local-hostname", m.Hostname)
 	f.put(awsMeta+"placement/region", m.Region)
 	f.put(awsMeta+"placement/availability-zone", m.Zone)
+	if m.AWS.ZoneID != "" {
+		f.put(awsMeta+"placement/availability-zone-id", m.AWS.ZoneID)
+	}
 	f.put("/user-data", string(m.UserData))
 
 	if !m.AWS.TagsHidden {

@@ -77,8 +77,9 @@ type Identity struct {
 
 // AWSSettings are the switches of the EC2 service.
 type AWSSettings struct {
-	AllowIMDSv1 bool // answer requests that carry no session token
-	TagsHidden  bool // tag access is off, so the tag paths give 404
+	ZoneID      string // such as "euw1-az2"; empty gives 404
+	AllowIMDSv1 bool   // answer requests that carry no session token
+	TagsHidden  bool   // tag access is off, so the tag paths give 404
 }
 
 // AzureSettings are the switches of the Azure service.

@@ -14,23 +14,25 @@ import (
 func ParseEndpoint(text string) (*url.URL, error) {
 	text = strings.TrimSpace(text)
 	if addr, err := netip.ParseAddr(text); err == nil && addr.Is6() {
-		return &url.URL{Scheme: "http", Host: "[" + addr.String() + "]"}, nil
+		text = "[" + strings.Replace(addr.String(), "%", "%25", 1) + "]"
+	}
+	if strings.Contains(text, "@") {
+		return nil, errors.New("it must not have a user or password") // which a parser's error would quote
 	}
 	if !strings.Contains(text, "://") {
 		text = "http://" + text
 	}
 	u, err := url.Parse(text)
 	if err != nil {
-		// The outer error repeats the text, which may hold a password.
-		return nil, errors.Unwrap(err)
+		return nil, errors.Unwrap(err) // the outer error only repeats the text
 	}
 	switch {
 	case u.Scheme != "http" && u.Scheme != "https":
 		return nil, fmt.Errorf("scheme %q is neither http nor https", u.Scheme)
 	case u.Hostname() == "":
 		return nil, errors.New("it has no host")
-	case u.User != nil || u.RawQuery != "" || u.Fragment != "":
-		return nil, errors.New("it must not have a user, query or fragment")
+	case u.RawQuery != "" || u.Fragment != "":
+		return nil, errors.New("it must not have a query or fragment")
 	}
 	if port := u.Port(); port != "" {
 		if n, err := strconv.ParseUint(port, 10, 16); err != nil || n == 0 {

@@ -165,8 +165,11 @@ func headerSize(h http.Header) int {
 
 func readBody(in *http.Response) ([]byte, error) {
 	if in.StatusCode/100 != 2 {
-		// The status is the answer; the body is at best a message.
-		body, _ := io.ReadAll(io.LimitReader(in.Body, maxErrorBody))
+		// The body is only a message, but it can change what a refusal means.
+		body, err := io.ReadAll(io.LimitReader(in.Body, maxErrorBody))
+		if err != nil && in.StatusCode/100 == 4 && in.StatusCode != http.StatusTooManyRequests {
+			return nil, fmt.Errorf("body cut off: %w", fault{err})
+		}
 		return body, nil
 	}
 	var body []byte

@@ -78,6 +78,9 @@ func TestAnswersOnARealSocket(t *testing.T) {
 	}
 }
 
+// test-kitchen/kitchen-azurerm#338, GoogleCloudPlatform/fluent-plugin-google-cloud#101,
+// kubernetes/cloud-provider-openstack#2217
+//
 // Go exempts loopback from proxies, so the host has a name that only the dialer knows.
 func TestProxyVariablesAreIgnored(t *testing.T) {
 	t.Setenv("HTTP_PROXY", "http://proxy.invalid:3128")

@@ -37,13 +37,17 @@ func Find(ctx context.Context, host fs.FS) (*Drive, error) {
 	if host == nil {
 		host = localFS("/")
 	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	return find(ctx, cancel, host)
+}
+
+// find calls cancel to stop the other searches once one has succeeded.
+func find(ctx context.Context, cancel context.CancelFunc, host fs.FS) (*Drive, error) {
 	patience := headStart
 	if deadline, ok := ctx.Deadline(); ok {
 		patience = min(patience, time.Until(deadline)/4)
 	}
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-
 	var (
 		queue    = usualPlaces()
 		outcomes = make(chan outcome)
@@ -52,8 +56,14 @@ func Find(ctx context.Context, host fs.FS) (*Drive, error) {
 		overdue  <-chan time.Time // nil unless the latest place has its head start
 		misses   []outcome
 	)
-	for running > 0 || len(queue) > 0 && ctx.Err() == nil {
-		if overdue == nil && len(queue) > 0 && ctx.Err() == nil {
+	for {
+		// Asked once a turn: were ctx to end between two looks, the select below
+		// would wait with nothing running.
+		more := len(queue) > 0 && ctx.Err() == nil
+		if !more && running == 0 {
+			break
+		}
+		if more && overdue == nil {
 			p, order := queue[0], started
 			queue, started, running = queue[1:], started+1, running+1
 			overdue = time.After(patience)
