@@ -1,0 +1,74 @@
+package repotest
+
+import (
+	"slices"
+	"strings"
+	"testing"
+)
+
+var providers = []string{"aws", "azure", "gcp", "openstack"}
+
+func forTests(path string) bool {
+	return path == "internal/testbed" || strings.HasPrefix(path, "internal/chaos")
+}
+
+// layer ranks a package. It may import only those of a lower rank, and of its own
+// where siblings is set.
+func layer(path string) (rank int, siblings bool) {
+	switch first, _, _ := strings.Cut(path, "/"); {
+	case path == "retry", path == "openstack/configdrive":
+		return 0, false
+	case forTests(path):
+		return 6, false
+	case first == "internal":
+		return 1, true
+	case path == "imds":
+		return 2, false
+	case slices.Contains(providers, path), path == "imds/imdstest":
+		return 3, false
+	case path == ".":
+		return 4, false
+	case first == "cmd", first == "examples":
+		return 6, true
+	}
+	return 5, false // adapters
+}
+
+func TestImportsRunOneWay(t *testing.T) {
+	for path, p := range packages(t) {
+		from := local(path)
+		if from == "" {
+			continue
+		}
+		rank, siblings := layer(from)
+		for _, imported := range p.Imports {
+			to := local(imported)
+			toRank, _ := layer(to)
+			switch {
+			case imported == "testing" && !forTests(from):
+				t.Errorf("%s imports testing", from)
+			case to == "":
+			case toRank > rank || toRank == rank && !siblings:
+				t.Errorf("%s imports %s", from, to)
+			case toRank == 1 && rank > 2:
+				t.Errorf("%s imports %s, which a third party could not", from, to)
+			}
+		}
+	}
+}
+
+func TestAProgramLinksOnlyWhatItUses(t *testing.T) {
+	all := packages(t)
+	allowed := []string{"", module, "github.com/cenkalti/backoff/v4", "golang.org/x/sync"}
+	for _, name := range append([]string{".", "imds", "imds/imdstest"}, providers...) {
+		deps := all[strings.TrimSuffix(module+"/"+name, "/.")].Deps
+		if len(deps) == 0 {
+			t.Errorf("no package %s", name)
+		}
+		for _, dep := range deps {
+			if !slices.Contains(allowed, all[dep].Module.Path) || name != "." && slices.Contains(providers, local(dep)) {
+				t.Errorf("%s links %s", name, dep)
+			}
+		}
+	}
+}
