@@ -123,7 +123,7 @@ func TestAnExpiredTokenIsNeverReturned(t *testing.T) {
 		server.Inject(always(imdstest.Status(503)))
 		time.Sleep(time.Until(token.Expires) - 1)
 		tb.Must(client.Credentials(t.Context(), nil))(t)
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		got, err := client.Credentials(t.Context(), nil)
 		tb.Is(t, err, imds.ErrUnavailable)
 		tb.Equal(t, got.AccessToken.Reveal(), "")

@@ -43,7 +43,7 @@ func TestAHungFeedDelaysNoOther(t *testing.T) {
 		quiet := tb.Watch(t, client, nil)
 		time.Sleep(7*time.Second - 1)
 		tb.Equal(t, len(quiet.Updates()), 0)
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		tb.Contains(t, tb.Is(t, quiet.Last(t).Err, imds.ErrTimeout).Error(), "maintenance unknown")
 		quiet.AwaitAdded(t, time.Second, func() { tb.Must(server.Preempt(time.Minute))(t) })
 
