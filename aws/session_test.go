@@ -74,6 +74,14 @@ func TestA401EndsTheFallback(t *testing.T) {
 	})
 }
 
+func TestAStuckFallbackDoesNotStopTheTokenRequest(t *testing.T) {
+	run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+		server.Inject(imdstest.Fault{Effect: imdstest.Status(404), Count: 1})
+		server.Inject(imdstest.Fault{Effect: imdstest.Refuse(), Path: "document"})
+		tb.Takes(t, time.Second, time.Second, func() { tb.Must(client.Get(t.Context(), idPath))(t) })
+	})
+}
+
 func TestWhenToFallBack(t *testing.T) {
 	for name, tc := range map[string]struct {
 		effect imdstest.Effect

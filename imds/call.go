@@ -33,8 +33,8 @@ func (c *Client) deadline(ctx context.Context) time.Time {
 // deadline, if that is not zero. With an error, it may return a partial value.
 func (c *Client) do(ctx context.Context, deadline time.Time, cl call) (any, error) {
 	breaker, key, start := cl.lane.breaker, cl.key(), time.Now()
-	if !cl.lane.gated {
-		breaker = nil
+	if !cl.lane.gated || cl.lane.pacer.Holding() {
+		breaker = nil // a pacer that holds requests back is doing its job already
 	}
 	ticket, cause := breaker.Admit(key)
 	if cause != nil {

@@ -82,7 +82,7 @@ func (c *Client) newLanes(o Options) lanes {
 	l.longPoll = l.poll
 	l.longPoll.name, l.longPoll.policy = "long poll", retry.Policy{MaxAttempts: 1}
 	l.urgent = l.poll
-	l.urgent.name, l.urgent.policy, l.urgent.maxWait = "urgent", o.Retry, 0
+	l.urgent.name, l.urgent.policy, l.urgent.maxWait, l.urgent.class = "urgent", o.Retry, 0, pace.Urgent
 	// Polls depend on the token, so it goes at their pace. Getting one does not
 	// show that the service can answer reads, so no breaker hears of it.
 	l.session = lane{name: "session", policy: l.poll.policy, pacer: pollPacer, class: pace.Poll, opening: true}

@@ -44,9 +44,11 @@ func (c *Client) startPoller(f *feed) {
 
 func (c *Client) pollLoop(ctx context.Context, f *feed) {
 	for {
-		start := time.Now()
-		c.poll(ctx, f)
-		if pace.Sleep(ctx, max(f.Interval-time.Since(start), f.Interval/10)) != nil {
+		start, interval := time.Now(), f.Interval
+		if failed := c.poll(ctx, f); failed {
+			interval = min(interval, time.Second) // a blind feed does not wait for its usual turn
+		}
+		if pace.Sleep(ctx, max(interval-time.Since(start), interval/10)) != nil {
 			return
 		}
 	}
@@ -55,7 +57,7 @@ func (c *Client) pollLoop(ctx context.Context, f *feed) {
 // poll has no deadline. Its oldest request lives for as long as the service
 // takes, as Azure's first needs, while newer ones notice a recovery. Watchers
 // are told that it is overdue, and it carries on.
-func (c *Client) poll(ctx context.Context, f *feed) {
+func (c *Client) poll(ctx context.Context, f *feed) (failed bool) {
 	// These three are guarded by eventsMu.
 	var timer *time.Timer
 	cause, ended := c.fail(opWatch, ErrTimeout), false
@@ -88,13 +90,15 @@ func (c *Client) poll(ctx context.Context, f *feed) {
 
 	cl := c.pollCall(opWatch, f)
 	cl.onTrouble = func(e *Error) { report(e, false) }
-	if _, err := c.do(ctx, time.Time{}, cl); err != nil && !errors.Is(err, ErrClosed) {
+	_, err := c.do(ctx, time.Time{}, cl)
+	if err != nil && !errors.Is(err, ErrClosed) {
 		report(asError(err), true)
 	}
 	c.eventsMu.Lock()
 	defer c.eventsMu.Unlock()
 	ended = true
 	timer.Stop()
+	return err != nil
 }
 
 // longPollLoop only makes news come sooner. The plain polls beside it judge

@@ -34,7 +34,9 @@ func (r *record) healthy(f feed, absence bool) []interval {
 	var trouble []interval
 	for _, s := range r.spells {
 		unwitnessed := absence && r.cloud.witness != "" && overlap(r.cloud.witness, s.Path)
-		if overlap(f.path, s.Path) || unwitnessed || f.needs != "" && overlap(f.needs, s.Path) && !r.hadPrerequisite(f, s) {
+		// Revoking on one path takes the token from every feed, even between a
+		// replacement and its replay.
+		if overlap(f.path, s.Path) || s.revokes || unwitnessed || f.needs != "" && overlap(f.needs, s.Path) && !r.hadPrerequisite(f, s) {
 			trouble = append(trouble, interval{s.from, s.until + s.lag})
 		}
 	}

@@ -20,6 +20,7 @@ type Class int
 const (
 	Call Class = iota // may not use the room kept for polls
 	Poll
+	Urgent // a call that goes before the others
 )
 
 const (
@@ -41,13 +42,13 @@ type Config struct {
 type Pacer struct {
 	window   time.Duration
 	total    int
-	share    [2]int // by Class
+	share    [2]int // for Call and Poll
 	optional bool
-	turn     [2]chan struct{} // by Class: held by the head of the queue
+	turn     [3]chan struct{} // by Class: held by the head of the queue
 
 	mu        sync.Mutex
 	all       []time.Time    // the latest sends, oldest first
-	sent      [2][]time.Time // the same by Class
+	sent      [2][]time.Time // the same for Call and Poll
 	throttled time.Time
 	hold      time.Duration
 }
@@ -63,7 +64,7 @@ func New(c Config) *Pacer {
 		total:    c.Requests,
 		share:    [2]int{Call: max(c.Requests-c.Reserve, 1), Poll: max(c.Requests-1, 1)},
 		optional: c.Optional,
-		turn:     [2]chan struct{}{make(chan struct{}, 1), make(chan struct{}, 1)},
+		turn:     [3]chan struct{}{make(chan struct{}, 1), make(chan struct{}, 1), make(chan struct{}, 1)},
 	}
 }
 
@@ -110,10 +111,26 @@ func (p *Pacer) Answered(throttled bool) {
 	}
 }
 
+// Holding reports whether the last answer was a 429 that requests are held for.
+func (p *Pacer) Holding() bool {
+	if p == nil || !p.optional {
+		return false
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.hold > 0 && time.Since(p.throttled) < throttledFor
+}
+
 // take counts a request, or returns how long it must wait.
 func (p *Pacer) take(class Class) time.Duration {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	if class == Call && len(p.turn[Urgent]) > 0 {
+		return p.window / 20
+	}
+	if class == Urgent {
+		class = Call
+	}
 	now := time.Now()
 	if !p.optional || now.Sub(p.throttled) < throttledFor {
 		wait := max(p.untilRoom(p.all, p.total, now), p.untilRoom(p.sent[class], p.share[class], now))

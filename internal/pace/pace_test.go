@@ -40,8 +40,8 @@ func TestNoWindowIsOverfilledAndPollsNeverWait(t *testing.T) {
 			}
 			for i := range 30 {
 				at(time.Duration(i)*time.Second, Poll)
-				for range 4 {
-					at(time.Duration(random.Int64N(int64(20*time.Second))), Call)
+				for _, class := range []Class{Call, Call, Call, Urgent} {
+					at(time.Duration(random.Int64N(int64(20*time.Second))), class)
 				}
 			}
 			running.Wait()
