@@ -63,7 +63,7 @@ func (r cachedRead[T, P]) renew(ctx context.Context, c *Client) (T, error) {
 		return zero, c.fail(r.op, err)
 	}
 	// Another caller's refresh may have ended since this one found the value old.
-	if h := r.cell.held.Load(); h != nil && !P(&h.value).freshness().Stale && (h != before || r.cell.fresh() != nil) {
+	if h := r.cell.held.Load(); h != nil && !P(&h.value).freshness().Stale && (h != before || time.Until(h.refreshAt) > 0) {
 		return h.value, nil
 	}
 	why := renewal.failure()
