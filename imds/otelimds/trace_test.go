@@ -120,8 +120,9 @@ func TestPollsAndProbesLeaveNoTrace(t *testing.T) {
 		if spans := r.spans.GetSpans(); len(spans) != 1 || len(spans[0].Events) != 0 {
 			t.Errorf("got %+v, want only the parent, with no events", spans)
 		}
-		if n := r.series("cloudmeta.attempts")[op+"watch,error.type=not_found,http.response.status_code=404"]; n != 10 {
-			t.Errorf("%v polls were counted, want 10", n)
+		// The first 404 is read again once the service has been vouched for.
+		if n := r.series("cloudmeta.attempts")[op+"watch,error.type=not_found,http.response.status_code=404"]; n != 11 {
+			t.Errorf("%v requests were counted for 10 polls, want 11", n)
 		}
 	})
 }
