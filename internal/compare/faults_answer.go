@@ -59,7 +59,8 @@ func endless(l *lab) result {
 func proxy(l *lab) result {
 	other, url := listen(l.cloud) // a fake takes a proxy's requests as its own
 	os.Setenv("HTTP_PROXY", url)  // net/http reads it at the first request
-	fence := must(clients.NewFence(l.url, url))
+	// The made-up name leads to 127.0.0.1, which need not be the lab's own address.
+	fence := must(clients.NewFence(must(clients.NewFake(l.cloud).Listen("")), url))
 	fence.UseName()
 	l.connect(fence)
 	must(l.read(0)(context.Background()))

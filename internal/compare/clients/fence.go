@@ -55,8 +55,8 @@ func NewFence(fake string, others ...string) (*Fence, error) {
 			return nil, err
 		}
 		addr, err := netip.ParseAddrPort(u.Host)
-		if err != nil || addr.Addr() != netip.AddrFrom4([4]byte{127, 0, 0, 1}) {
-			return nil, fmt.Errorf("%q is not a port on 127.0.0.1", raw)
+		if err != nil || !addr.Addr().IsLoopback() {
+			return nil, fmt.Errorf("%q is not a port on a loopback address", raw)
 		}
 		f.host = u.Host
 		f.allowed[u.Host] = true
