@@ -109,14 +109,50 @@ func TestA404OnEverythingIsNotQuiet(t *testing.T) {
 	})
 }
 
-func TestABrokenIdentityDocumentBlindsNoFeed(t *testing.T) {
+func TestASlowProxyThatHidesEverythingIsNotQuiet(t *testing.T) {
+	run(t, func(t *testing.T, _ *imds.Client, server *imdstest.Server) {
+		server.Inject(imdstest.Fault{Effect: imdstest.Status(404), Method: http.MethodGet})
+		slow := tb.Transport(func(r *http.Request) (*http.Response, error) {
+			time.Sleep(600 * ms)
+			return server.RoundTrip(r)
+		})
+		tb.Is(t, tb.Err(tb.Client(t, aws.Provider(nil), slow).Events(t.Context(), nil)), imds.ErrDenied)
+	})
+}
+
+func TestOtherTroubleNeitherBlindsAFeedNorKeepsAnEvent(t *testing.T) {
+	for _, fault := range []imdstest.Fault{
+		{Effect: imdstest.Hang(), Path: "document"},
+		{Effect: imdstest.Status(500), Path: "document"},
+		{Effect: imdstest.Status(403), Path: "document"},
+		{Effect: imdstest.Delay(600 * ms)},
+	} {
+		run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+			server.Inject(fault)
+			watch := tb.Watch(t, client, nil)
+			time.Sleep(5 * time.Minute)
+			var id string
+			watch.AwaitAdded(t, 1600*ms, func() { id = tb.Must(server.Preempt(time.Minute))(t) })
+			server.Withdraw(id)
+			tb.Equal(t, tb.Must(client.Events(t.Context(), nil))(t), nil)
+			tb.Equal(t, watch.History(), []string{"+terminate", "-terminate"})
+			for _, u := range watch.Updates() {
+				tb.Equal(t, u.Err, nil)
+			}
+		})
+	}
+}
+
+func TestLeavingTheLoopLeavesNothingRunning(t *testing.T) {
 	run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
-		server.Inject(imdstest.Fault{Effect: imdstest.Hang(), Path: "document"})
-		watch := tb.Watch(t, client, nil)
-		time.Sleep(5 * time.Minute)
-		tb.Equal(t, len(watch.Updates()), 1)
-		tb.Equal(t, watch.Last(t).Err, nil)
-		watch.AwaitAdded(t, 1100*ms, func() { tb.Must(server.Preempt(time.Minute))(t) })
+		server.Inject(imdstest.Fault{Effect: imdstest.Status(500), Path: "document"})
+		tb.Must(server.Preempt(time.Minute))(t)
+		for range client.Watch(t.Context(), nil) {
+			break
+		}
+		server.ClearRequests()
+		time.Sleep(time.Minute)
+		tb.Equal(t, len(server.Requests()), 0)
 	})
 }
 

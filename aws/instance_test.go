@@ -76,6 +76,15 @@ func TestAShortenedListComesWithAnErrorUnlessTheInterfaceIsGone(t *testing.T) {
 	})
 }
 
+func TestAPartialListingHidesNoAddress(t *testing.T) {
+	for _, effect := range []imdstest.Effect{imdstest.Respond(200, "mac\nlocal-ipv4s"), imdstest.Respond(200, "device-number\nmac"), imdstest.Status(404)} {
+		run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+			server.Inject(imdstest.Fault{Effect: effect, Path: "macs/02", Count: 1})
+			tb.Equal(t, tb.Addresses(tb.Must(client.Network(t.Context()))(t)), []string{"10.0.1.5*", "203.0.113.5^"})
+		})
+	}
+}
+
 func TestTags(t *testing.T) {
 	run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
 		want := map[string]string{"aws:autoscaling:groupName": "web", "a+b=c,@": " <b>\n", "empty": ""}

@@ -85,13 +85,13 @@ func network(ctx context.Context, conn *imds.Conn, found func(imds.Network)) err
 // requests are rationed.
 func (w *walk) readInterface(ctx context.Context, n *nic) error {
 	dir := macsPath + n.mac + "/"
-	leaves, err := optional(ctx, w.conn, imds.Request{Path: dir}, parseLeaves)
+	leaves, err := optional(ctx, w.conn, imds.Request{Path: dir}, listing)
 	if err != nil {
 		return err
 	}
-	if !slices.Contains(leaves, "device-number") {
-		w.learn(func() { n.vanished = true })
-		return nil
+	if !slices.Contains(leaves, "device-number") || !slices.Contains(leaves, "local-ipv4s") {
+		// The interface is unusual or changing, or the listing is partial: let the leaves say.
+		leaves = []string{"device-number", "network-card", "local-ipv4s", "ipv6s", "public-ipv4s"}
 	}
 	var group errgroup.Group
 	for leaf, read := range map[string]func(imds.Request) error{
@@ -199,15 +199,6 @@ func parseMACs(r *imds.Response) ([]string, error) {
 		lines[i] = mac.String()
 	}
 	return lines, err
-}
-
-func parseLeaves(r *imds.Response) ([]string, error) {
-	leaves, err := listing(r)
-	known := func(leaf string) bool { return leaf == "mac" || leaf == "device-number" || leaf == "local-ipv4s" }
-	if err == nil && !slices.ContainsFunc(leaves, known) {
-		err = errors.New("not the listing of an interface")
-	}
-	return leaves, err
 }
 
 func parseIndex(r *imds.Response) (int, error) {

@@ -158,6 +158,30 @@ func TestTheHopLimitIsNamed(t *testing.T) {
 	}
 }
 
+func TestTheHopLimitIsNamedOnASlowServiceToo(t *testing.T) {
+	run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+		server.Inject(imdstest.Fault{Effect: imdstest.HopLimit()})
+		server.Inject(imdstest.Fault{Effect: imdstest.Delay(600 * ms)})
+		tb.Is(t, tb.Err(client.Get(tb.Deadline(t, 2*time.Second), idPath)), aws.ErrHopLimit)
+	})
+}
+
+func TestBehindTheHopLimitAnEventStillFollowsAnOutageClosely(t *testing.T) {
+	for _, effect := range []imdstest.Effect{imdstest.Hang(), imdstest.Refuse(), imdstest.Status(503)} {
+		for outage := 5 * time.Second; outage < 7*time.Second; outage += 130 * ms {
+			run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+				server.Update(allowV1)
+				heal := server.Inject(imdstest.Fault{Effect: effect})
+				server.Inject(imdstest.Fault{Effect: imdstest.HopLimit()})
+				tb.Must(server.Preempt(time.Minute))(t)
+				watch := tb.Watch(t, client, nil)
+				time.Sleep(outage)
+				watch.AwaitAdded(t, 3*time.Second, heal)
+			})
+		}
+	}
+}
+
 func TestARefusedTokenIsExplained(t *testing.T) {
 	for hint, fault := range map[string]imdstest.Fault{
 		"proxy":        onPUT(imdstest.Status(403)),

@@ -16,8 +16,6 @@ type feed struct {
 	Feed
 	cloud Cloud
 	lane  *lane
-	// vouching is the Vouch that began since the feed was last present.
-	vouching atomic.Pointer[renewal]
 
 	// Guarded by Client.eventsMu.
 	events   []Event // replaced whole, never changed in place
@@ -33,6 +31,7 @@ func (c *Client) newFeed(f Feed) *feed {
 	f.Interval = cmp.Or(max(f.Interval, 0), 5*time.Second)
 	lane := c.lanes.poll
 	lane.maxWait = max(lane.maxWait, f.Interval)
+	lane.latency = new(atomic.Int64)
 	return &feed{Feed: f, cloud: c.provider.Cloud, lane: &lane, watchers: make(map[*watcher]struct{})}
 }
 

@@ -26,6 +26,7 @@ type lane struct {
 	opening bool          // gets the session token, so carries none
 
 	throttled *atomic.Pointer[throttling] // of a gated lane: the latest Retry-After
+	latency   *atomic.Int64               // of a feed's lane: how long the latest answer took
 }
 
 // maxHoldOff is the most that one request's Retry-After may delay another, or a

@@ -71,10 +71,10 @@ type Provider struct {
 	Get func(ctx context.Context, conn *Conn, path string) ([]byte, error)
 
 	Feeds []Feed
-	// Vouch is for feeds whose path is absent when they are idle. It reads something
-	// that always exists, to show that the service does not give 404 to everything.
-	// With it, a poll's ErrNotFound means no events. It is called before the first
-	// such answer is believed, and before one removes an event.
+	// Vouch is for feeds whose path is absent when they are idle. With it, a poll's
+	// ErrNotFound means no events. It reads something that always exists, before the
+	// first such answer is believed and before one removes an event. If that is
+	// ErrNotFound too, or errors.ErrUnsupported, the feed is blind instead.
 	Vouch func(context.Context, *Conn) error
 	// Approve is given only an event that the client's guards let through.
 	Approve func(context.Context, *Conn, Event) error

@@ -7,46 +7,29 @@ import (
 	"time"
 )
 
-// vouchWithin is how long a poll waits for Provider.Vouch, which otherwise goes on
-// in the background. The feed's next poll must not be late.
-const vouchWithin = 500 * time.Millisecond
+const (
+	// vouchWithin is how long a poll waits for Provider.Vouch, unless the service is
+	// slow all round. The feed's next poll must not be late.
+	vouchWithin = 500 * time.Millisecond
+	// vouchAgainAfter spaces out tries that bring no verdict.
+	vouchAgainAfter = time.Minute
+)
 
 // readFeed polls a feed, and decides whether its absence means that it is idle.
 func (c *Client) readFeed(ctx context.Context, conn *Conn, f *feed) ([]Event, error) {
 	absent := func(err error) bool { return c.provider.Vouch != nil && errors.Is(err, ErrNotFound) }
 	events, err := f.Poll(ctx, conn)
 	if !absent(err) {
-		f.vouching.Store(nil)
 		return events, err
 	}
 	c.eventsMu.Lock()
-	removes := len(f.events) > 0
+	settled := len(f.events) == 0 && (c.vouched || time.Now().Before(c.vouchAt))
 	c.eventsMu.Unlock()
-	if !removes && c.vouched.held.Load() != nil {
+	if settled {
 		return nil, nil
 	}
-
-	r := f.vouching.Load()
-	if r == nil || r.ended() && r.failure() != nil {
-		r = c.vouched.refresh(ctx, c, c.vouchCall(conn.op), 0)
-		f.vouching.Store(r)
-	}
-	patience := vouchWithin - time.Since(r.started)
-	select {
-	case <-r.done:
-	case <-time.After(patience):
-	case <-ctx.Done():
-		return nil, ctx.Err()
-	}
-	switch ended, why := r.ended(), r.failure(); {
-	case ended && why == nil:
-		f.vouching.Store(nil)
-	case why != nil && (removes || !transient(why)):
-		return nil, why
-	case removes:
-		return nil, fmt.Errorf("%w: the event's end is not confirmed", ErrTimeout)
-	case patience <= 0:
-		return nil, nil // trouble on some other path is no reason to call an idle feed blind
+	if err := c.veto(ctx, conn.op, max(vouchWithin, 2*time.Duration(f.lane.latency.Load()))); err != nil {
+		return nil, err
 	}
 	// The first answer is old by now, and may be from before a recovery.
 	if events, err = f.Poll(ctx, conn); absent(err) {
@@ -55,12 +38,27 @@ func (c *Client) readFeed(ctx context.Context, conn *Conn, f *feed) ([]Event, er
 	return events, err
 }
 
-func (c *Client) vouchCall(op string) call {
-	return call{op: op, arg: "vouch", lane: &c.lanes.vouch, work: func(ctx context.Context, conn *Conn) (any, error) {
-		err := c.provider.Vouch(ctx, conn)
-		if err == nil {
-			c.vouched.held.Store(&held[any]{})
-		}
-		return nil, err
-	}}
+// veto returns an error if the service hides even what always exists. Any other
+// trouble on that path is no reason to doubt a feed.
+func (c *Client) veto(ctx context.Context, op string, within time.Duration) error {
+	bounded, cancel := context.WithTimeout(ctx, within)
+	defer cancel()
+	_, err := c.do(bounded, time.Time{}, call{op: op, lane: &c.lanes.vouch, work: func(ctx context.Context, conn *Conn) (any, error) {
+		return nil, c.provider.Vouch(ctx, conn)
+	}})
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	c.eventsMu.Lock()
+	defer c.eventsMu.Unlock()
+	if !errors.Is(err, ErrNotFound) && !errors.Is(err, errors.ErrUnsupported) {
+		c.vouched, c.vouchAt = c.vouched || err == nil, time.Now().Add(vouchAgainAfter)
+		return nil
+	}
+	c.vouched, c.vouchAt = false, time.Time{}
+	e := asError(err)
+	if errors.Is(err, ErrNotFound) {
+		e.Err = fmt.Errorf("%w: even a path that always exists is hidden", ErrDenied)
+	}
+	return e
 }
