@@ -231,3 +231,22 @@ func TestDoctorOpenStack(t *testing.T) {
 		n.diagnoses("", "no_source", 5).says("permission denied", "as root", "[silent]")
 	})
 }
+
+func TestDoctorWhenEveryReadIsNotFound(t *testing.T) {
+	onEach(t, "aws gcp", func(_ *testing.T, n *node, cloud string) {
+		n.Inject(imdstest.Fault{Effect: imdstest.Status(404), Method: http.MethodGet})
+		n.diagnoses("", "wrong_cloud", 3).says("hostNetwork").omits("--provider", "no events")
+		n.diagnoses("--provider "+cloud, "wrong_cloud", 3).says("Leave out --provider")
+		n.run("doctor -o json").has("findings.#", 1)
+		n.run("check events").exits(2).says("unknown")
+		n.run("check reachable").exits(1)
+		n.run("probe --for 2s").exits(3)
+	})
+}
+
+func TestDoctorBlamesNoFeedForTheIdentity(t *testing.T) {
+	onEach(t, "aws gcp", func(_ *testing.T, n *node, cloud string) {
+		n.inject(imdstest.Status(500), map[string]string{"aws": "document", "gcp": "scheduling/preemptible"}[cloud])
+		n.diagnoses("", "server_error", 5).says("FAIL identity").omits("warn", "flaky", "Events are unknown")
+	})
+}

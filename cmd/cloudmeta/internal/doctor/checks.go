@@ -192,6 +192,12 @@ func (x *exam) credentials(t trial) error {
 }
 
 func (x *exam) feed(t trial) {
+	// The client confirms an idle feed's 404 with a path of the identity, and one
+	// feed, whichever comes first, sends that request for all.
+	t.recorder.aside = map[imds.Cloud]string{
+		imds.AWS: "/latest/dynamic/instance-identity/document",
+		imds.GCP: "/computeMetadata/v1/instance/scheduling/preemptible",
+	}[x.Cloud]
 	events, err := x.client.Events(t.ctx, &imds.EventsOptions{Feeds: []string{t.name}})
 	var pending []string
 	var warning *Finding

@@ -33,11 +33,12 @@ func (x *exam) diagnose(check string, err error, e evidence, took time.Duration)
 	case errors.Is(err, gcp.ErrHidden):
 		return gkeHidden(seen), "hidden from this pod"
 	case final && check == checkToken:
-		return refusedToken(e, seen), fmt.Sprint("refused with HTTP ", failure.Status(err))
+		return x.refusedToken(e, seen), fmt.Sprint("refused with HTTP ", failure.Status(err))
 	case kind == "denied":
-		return denied(x.Cloud, seen+"; "+cause(err), failure.Of(err).Hint), fmt.Sprint("refused with HTTP ", failure.Status(err))
+		f, detail = denied(x.Cloud, seen+"; "+cause(err), failure.Of(err).Hint), fmt.Sprint("refused with HTTP ", failure.Status(err))
+		f.from404 = failure.Status(err) == http.StatusNotFound
 	case final:
-		return wrongCloud(x.Cloud, seen), "not found"
+		return wrongCloud(x.Cloud, x.named, seen), "not found"
 	case len(failures) > 0:
 		last := failures[len(failures)-1]
 		f, detail = x.fromAttempt(last, describe(failures)), outcome(last)
@@ -103,10 +104,10 @@ func (x *exam) fromSilence(check string, err error, e evidence, took time.Durati
 }
 
 // refusedToken tells who refuses by what a read without a token gets.
-func refusedToken(e evidence, seen string) *Finding {
+func (x *exam) refusedToken(e evidence, seen string) *Finding {
 	switch {
 	case e.has(http.MethodPut, http.StatusBadRequest), e.has(http.MethodGet, http.StatusNotFound):
-		return wrongCloud(imds.AWS, seen)
+		return wrongCloud(imds.AWS, x.named, seen)
 	case e.has(http.MethodGet, http.StatusForbidden):
 		return switchedOff(seen)
 	}

@@ -44,6 +44,7 @@ type Config struct {
 type exam struct {
 	Config
 	client *imds.Client
+	named  bool // the user chose the cloud
 	probed bool // detection sent requests
 
 	tokenSettled chan struct{} // has a value once the client may send reads
@@ -156,7 +157,7 @@ func (x *exam) examine(ctx context.Context) error {
 func (x *exam) detect(ctx context.Context) (found bool, _ error) {
 	start, r, how := time.Now(), new(recorder), "as named"
 	var err error
-	if x.Cloud == "" {
+	if x.named = x.Cloud != ""; !x.named {
 		var c *imds.Client
 		if c, err = x.Detect(r.attach(ctx), x.Options); err == nil {
 			x.Cloud = c.Cloud()
@@ -165,7 +166,7 @@ func (x *exam) detect(ctx context.Context) (found bool, _ error) {
 		x.probed = r.snapshot().dialed
 		switch named := imds.ParseCloud(os.Getenv("CLOUDMETA_PROVIDER")); {
 		case named == x.Cloud:
-			how = "from CLOUDMETA_PROVIDER"
+			x.named, how = true, "from CLOUDMETA_PROVIDER"
 		case x.probed:
 			how = "by probing"
 		default:
@@ -312,6 +313,11 @@ func (x *exam) conclude(failures, warnings []Finding) []Finding {
 	identity, drive := x.find(checkIdentity), x.find(checkDrive)
 	if identity.Status != Fail {
 		return append(failures, warnings...)
+	}
+	if identity.finding.Verdict == verdictWrongCloud {
+		// Where the identity itself is a 404, another 404 proves nothing more.
+		echo := func(f Finding) bool { return f.from404 }
+		failures, warnings = slices.DeleteFunc(failures, echo), slices.DeleteFunc(warnings, echo)
 	}
 	// With the whole service in trouble, a silent feed needs no theory of its own.
 	failures = slices.DeleteFunc(failures, func(f Finding) bool { return f.Verdict == verdictEventsSlow })

@@ -32,6 +32,7 @@ type evidence struct {
 type recorder struct {
 	giveUp    context.CancelFunc // nil to go on whatever fails
 	onConnect func()
+	aside     string // a path whose faults are another check's to report
 
 	mu sync.Mutex
 	evidence
@@ -60,7 +61,7 @@ func (r *recorder) attach(ctx context.Context) context.Context {
 // record is the client's hook for an attempt.
 func record(ctx context.Context, a imds.Attempt) {
 	r, ok := ctx.Value(recorderKey{}).(*recorder)
-	if !ok {
+	if !ok || a.Path == r.aside && retried(a) {
 		return
 	}
 	r.mu.Lock()
@@ -80,11 +81,13 @@ func (r *recorder) snapshot() evidence {
 	return e
 }
 
-// failures are the attempts that the client would try again.
+// retried reports whether the client would try an attempt again.
+func retried(a imds.Attempt) bool {
+	return errors.Is(a.Err, imds.ErrUnavailable) || errors.Is(a.Err, imds.ErrMalformed)
+}
+
 func (e evidence) failures() []imds.Attempt {
-	return slices.DeleteFunc(slices.Clone(e.attempts), func(a imds.Attempt) bool {
-		return !errors.Is(a.Err, imds.ErrUnavailable) && !errors.Is(a.Err, imds.ErrMalformed)
-	})
+	return slices.DeleteFunc(slices.Clone(e.attempts), func(a imds.Attempt) bool { return !retried(a) })
 }
 
 func (e evidence) has(method string, statuses ...int) bool {

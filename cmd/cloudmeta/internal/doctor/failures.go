@@ -14,6 +14,7 @@ import (
 const (
 	verdictEventsSlow = "events_slow"
 	verdictThrottled  = "throttled"
+	verdictWrongCloud = "wrong_cloud"
 
 	raiseHopLimit = `Raise the limit (to 3 behind Cilium or nested containers):
   aws ec2 modify-instance-metadata-options --instance-id ID \
@@ -39,13 +40,18 @@ func notACloud(seen string) *Finding {
 	}
 }
 
-func wrongCloud(cloud imds.Cloud, seen string) *Finding {
-	return &Finding{
-		Verdict: "wrong_cloud", kind: "not_found", Evidence: seen,
+func wrongCloud(cloud imds.Cloud, named bool, seen string) *Finding {
+	f := &Finding{
+		Verdict: verdictWrongCloud, kind: "not_found", Evidence: seen,
 		Summary: fmt.Sprintf("Something answers, but not as %s does.", cloud),
 		Cause:   "Likely this is another cloud, or a proxy passes only some paths.",
 		Fix:     "Leave out --provider and CLOUDMETA_PROVIDER so that the cloud is detected, and check any endpoint that is set.",
 	}
+	if !named {
+		f.Cause = "Likely a proxy in front of the service passes only some paths."
+		f.Fix = "Run this on the host too. If it works there, let the proxy pass the path, or use hostNetwork: true."
+	}
+	return f
 }
 
 func connectionRefused(endpointChosen bool, seen string) *Finding {
@@ -201,7 +207,7 @@ func eventsSlow(seen string) *Finding {
 
 func gkeHidden(seen string) *Finding {
 	return &Finding{
-		Verdict: "keys_hidden", kind: "unsupported", Evidence: seen,
+		Verdict: "keys_hidden", kind: "unsupported", from404: true, Evidence: seen,
 		Summary: "The VM's events and addresses are hidden, so no preemption notice can arrive here.",
 		Cause:   "Likely this is a GKE pod with Workload Identity, which reaches GKE's metadata server instead of the VM's.",
 		Fix:     "Run a pod that needs them with hostNetwork: true. One that needs only tokens is fine as it is.",

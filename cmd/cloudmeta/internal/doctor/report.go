@@ -41,7 +41,8 @@ type Finding struct {
 	Cause    string `json:"cause"`
 	Fix      string `json:"fix"`
 
-	kind string // of the failure; empty for a warning
+	kind    string // of the failure; empty for a warning
+	from404 bool   // it is inferred from a key that is absent
 }
 
 // A Report holds no secret, and none of the machine's IDs, names or addresses.

@@ -26,7 +26,7 @@ func imdsv1(e evidence) *Finding {
 }
 
 func noIdentity(cloud imds.Cloud, seen string) *Finding {
-	f := &Finding{Verdict: "no_identity", Evidence: seen, Summary: "The machine has no credentials, which is fine unless a program needs them."}
+	f := &Finding{Verdict: "no_identity", from404: true, Evidence: seen, Summary: "The machine has no credentials, which is fine unless a program needs them."}
 	switch cloud {
 	case imds.AWS:
 		f.Cause, f.Fix = "No IAM role is attached.", "Attach an instance profile that has a role."
