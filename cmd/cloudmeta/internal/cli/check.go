@@ -64,7 +64,11 @@ Anything else, a timeout or a wrong flag included, is 2.
 		Example: `  cloudmeta check events --kind preempt
   cloudmeta check events --kind reboot,redeploy --within 24h`,
 		ValidArgsFunction: cobra.NoFileCompletions,
-		Args: cobra.MatchAll(arguments(0, 0, ""), func(*cobra.Command, []string) (err error) {
+		Args: cobra.MatchAll(arguments(0, 0, ""), func(cmd *cobra.Command, _ []string) (err error) {
+			// A script's unset variable must not widen the check to every kind.
+			if len(kinds) == 0 && cmd.Flags().Changed("kind") {
+				return failure.Usage("choose from "+strings.Join(kindNames, ", "), "--kind names nothing")
+			}
 			kinds, err = chooseEach("kind", kinds, kindNames)
 			return err
 		}),

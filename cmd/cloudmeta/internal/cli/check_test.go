@@ -127,3 +127,10 @@ func TestDetectorExample(t *testing.T) {
 		expect(1, 0, 0)
 	})
 }
+
+func TestCheckEventsRejectsAnEmptyKind(t *testing.T) {
+	on(t, "aws", "aws", func(_ *testing.T, n *node) {
+		n.preempt(time.Minute)
+		n.run("check events --kind", "").exits(2).says("--kind names nothing").complains("choose from preempt")
+	})
+}

@@ -42,7 +42,7 @@ A fault is EFFECT[,after=D][,for=D][,count=N][,every=N][,path=P][,method=M].
     --fault hang,path=scheduledevents,every=5`,
 		RunE: a.run(spec{}, func(ctx context.Context, _ []string) error {
 			if a.endpoint != "" {
-				return failure.Usage("use --listen", "emulate asks no --endpoint")
+				return failure.Usage("use --listen", "emulate takes no --endpoint")
 			}
 			if a.configDrive != "" || a.source != auto {
 				return failure.Usage("leave out --config-drive and --source", "emulate serves only the metadata service")
