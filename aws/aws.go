@@ -105,7 +105,7 @@ func probe(ctx context.Context, conn *imds.Conn) error {
 }
 
 func vouch(ctx context.Context, conn *imds.Conn) error {
-	check := onNotFound(imds.ErrNotFound, "EC2 always has this path, so a proxy is likely hiding the events too; try hostNetwork: true")
+	check := onNotFound(imds.ErrNotFound, "EC2 always has this path, so a proxy is likely hiding it and more; try hostNetwork: true")
 	_, err := imds.Fetch(ctx, conn, imds.Request{Path: documentPath, Check: check}, parseDocument)
 	return err
 }

@@ -114,6 +114,8 @@ func TestUserDataAndKeys(t *testing.T) {
 		server.Update(func(m *imdstest.Machine) { m.UserData, m.SSHKeys = nil, nil })
 		tb.Is(t, tb.Err(client.UserData(t.Context())), imds.ErrNotFound)
 		tb.Equal(t, tb.Must(client.SSHKeys(t.Context()))(t), nil)
+		server.Inject(imdstest.Fault{Effect: imdstest.Status(404)})
+		tb.Contains(t, tb.Is(t, tb.Err(client.SSHKeys(t.Context()))).Hint, "proxy")
 	})
 }
 
