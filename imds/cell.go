@@ -119,7 +119,11 @@ func (r *renewal) failure() error {
 // wait gives the renewal its grace. It returns an error only if the call cannot
 // go on.
 func (r *renewal) wait(ctx context.Context, c *Client, deadline time.Time) error {
-	timer := time.NewTimer(time.Until(graceEnd(r.started, deadline)))
+	left := time.Until(graceEnd(r.started, deadline))
+	if left <= 0 {
+		return c.usable(ctx)
+	}
+	timer := time.NewTimer(left)
 	defer timer.Stop()
 	select {
 	case <-r.done:

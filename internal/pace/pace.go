@@ -162,6 +162,9 @@ func push(sent []time.Time, limit int, now time.Time) []time.Time {
 
 // Sleep waits for d, or returns the context's error if that ends first.
 func Sleep(ctx context.Context, d time.Duration) error {
+	if d <= 0 {
+		return ctx.Err()
+	}
 	timer := time.NewTimer(d)
 	defer timer.Stop()
 	select {
