@@ -144,3 +144,16 @@ func TestTheLeastRecentlyUsedCredentialIsDropped(t *testing.T) {
 		tb.Equal(t, []int{fetches(0), fetches(256), fetches(0), fetches(2), fetches(1)}, []int{0, 1, 0, 0, 1})
 	})
 }
+
+func TestReusingOptionsForAnotherScopeGivesAnotherToken(t *testing.T) {
+	onGCP(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+		opts := &imds.CredentialsOptions{Scopes: []string{""}}
+		for _, scope := range []string{"a", "a", "b", "b", "a"} {
+			opts.Scopes[0] = scope
+			heal := tb.Serve(server, "token", `{"access_token":"for `+scope+`","expires_in":3600}`)
+			tb.Equal(t, tb.Must(client.Credentials(t.Context(), opts))(t).AccessToken.Reveal(), "for "+scope)
+			heal()
+		}
+		tb.Equal(t, len(server.Requests()), 2)
+	})
+}
