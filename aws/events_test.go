@@ -147,7 +147,8 @@ func TestLeavingTheLoopLeavesNothingRunning(t *testing.T) {
 	run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
 		server.Inject(imdstest.Fault{Effect: imdstest.Status(500), Path: "document"})
 		tb.Must(server.Preempt(time.Minute))(t)
-		for range client.Watch(t.Context(), nil) {
+		for _, err := range client.Watch(t.Context(), nil) {
+			tb.Equal(t, err, nil)
 			break
 		}
 		server.ClearRequests()
