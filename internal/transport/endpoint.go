@@ -39,7 +39,11 @@ func ParseEndpoint(text string) (*url.URL, error) {
 			return nil, fmt.Errorf("port %s is not between 1 and 65535", port)
 		}
 	}
-	return &url.URL{Scheme: u.Scheme, Host: u.Host, Path: strings.TrimRight(u.Path, "/")}, nil
+	base := &url.URL{Scheme: u.Scheme, Host: u.Host, Path: strings.TrimRight(u.Path, "/")}
+	if _, err := url.Parse(base.String()); err != nil {
+		return nil, errors.New("its zone has a character that a URL cannot carry")
+	}
+	return base, nil
 }
 
 // escapePath escapes what would not stay text in a path. Unlike net/url it
