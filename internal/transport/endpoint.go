@@ -40,8 +40,8 @@ func ParseEndpoint(text string) (*url.URL, error) {
 		}
 	}
 	base := &url.URL{Scheme: u.Scheme, Host: u.Host, Path: strings.TrimRight(u.Path, "/")}
-	if _, err := url.Parse(base.String()); err != nil {
-		return nil, errors.New("its zone has a character that a URL cannot carry")
+	if _, err := url.Parse(base.String()); err != nil || strings.Contains(base.String(), "@") {
+		return nil, errors.New("its zone or path has a character that an endpoint cannot carry")
 	}
 	return base, nil
 }
