@@ -183,7 +183,8 @@ func explain(p flight.Progress, end error) *Error {
 	return e
 }
 
-// transient reports whether asking again could give another result.
+// transient reports whether err is a failure to get an answer, and not an answer.
+// Most such are retryable.
 func transient(err error) bool {
 	return errors.Is(err, ErrUnavailable) || errors.Is(err, ErrMalformed)
 }

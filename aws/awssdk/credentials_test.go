@@ -17,22 +17,13 @@ import (
 	"github.com/cloudmeta/cloudmeta/aws/awssdk"
 	"github.com/cloudmeta/cloudmeta/imds"
 	"github.com/cloudmeta/cloudmeta/imds/imdstest"
+	"github.com/cloudmeta/cloudmeta/internal/testbed"
 )
-
-func newClient(t *testing.T, p imds.Provider, opts *imds.Options) *imds.Client {
-	t.Helper()
-	client, err := imds.New(p, opts)
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { client.Close() })
-	return client
-}
 
 func inMemory(t *testing.T) (*imdstest.Server, *imds.Client) {
 	server := imdstest.NewAWS()
 	t.Cleanup(func() { server.Close() })
-	return server, newClient(t, provider.Provider(nil), &imds.Options{Endpoint: "127.0.0.1:1", Transport: server})
+	return server, testbed.Client(t, provider.Provider(nil), server)
 }
 
 func onLoopback(t *testing.T) (*imdstest.Server, *imds.Client) {
@@ -42,7 +33,7 @@ func onLoopback(t *testing.T) (*imdstest.Server, *imds.Client) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	return server, newClient(t, provider.Provider(nil), &imds.Options{Endpoint: endpoint})
+	return server, testbed.Client(t, provider.Provider(nil), nil, func(o *imds.Options) { o.Endpoint = endpoint })
 }
 
 func retrieve(t *testing.T, p aws.CredentialsProvider) aws.Credentials {
@@ -149,7 +140,7 @@ func TestRefusesAnotherCloud(t *testing.T) {
 	defer server.Close()
 	lookAlike := provider.Provider(nil)
 	lookAlike.Cloud = imds.OpenStack
-	for _, client := range []*imds.Client{nil, newClient(t, lookAlike, &imds.Options{Endpoint: "127.0.0.1:1", Transport: server})} {
+	for _, client := range []*imds.Client{nil, testbed.Client(t, lookAlike, server)} {
 		_, credentialsErr := awssdk.NewCredentialsProvider(client).Retrieve(context.Background())
 		_, regionErr := awssdk.NewIMDSClient(client).GetRegion(context.Background(), nil)
 		for _, err := range []error{credentialsErr, regionErr} {

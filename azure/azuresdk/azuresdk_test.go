@@ -17,23 +17,14 @@ import (
 	"github.com/cloudmeta/cloudmeta/gcp"
 	"github.com/cloudmeta/cloudmeta/imds"
 	"github.com/cloudmeta/cloudmeta/imds/imdstest"
+	"github.com/cloudmeta/cloudmeta/internal/testbed"
 )
 
 var vault = []string{"https://vault.azure.net/.default"}
 
-func newClient(t *testing.T, p imds.Provider, opts *imds.Options) *imds.Client {
-	t.Helper()
-	client, err := imds.New(p, opts)
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { client.Close() })
-	return client
-}
-
 func inMemory(t *testing.T, p imds.Provider, server *imdstest.Server) *imds.Client {
 	t.Cleanup(func() { server.Close() })
-	return newClient(t, p, &imds.Options{Endpoint: "127.0.0.1:1", Transport: server})
+	return testbed.Client(t, p, server)
 }
 
 // echo is a service that answers with the request's own headers.
@@ -70,7 +61,7 @@ func TestAuthorizesARequest(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	client := newClient(t, azure.Provider(nil), &imds.Options{Endpoint: endpoint})
+	client := testbed.Client(t, azure.Provider(nil), nil, func(o *imds.Options) { o.Endpoint = endpoint })
 	service := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Authorization", r.Header.Get("Authorization"))
 	}))

@@ -17,21 +17,12 @@ import (
 	"github.com/cloudmeta/cloudmeta/gcp/gcpoauth2"
 	"github.com/cloudmeta/cloudmeta/imds"
 	"github.com/cloudmeta/cloudmeta/imds/imdstest"
+	"github.com/cloudmeta/cloudmeta/internal/testbed"
 )
-
-func newClient(t *testing.T, p imds.Provider, opts *imds.Options) *imds.Client {
-	t.Helper()
-	client, err := imds.New(p, opts)
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { client.Close() })
-	return client
-}
 
 func inMemory(t *testing.T, p imds.Provider, server *imdstest.Server) *imds.Client {
 	t.Cleanup(func() { server.Close() })
-	return newClient(t, p, &imds.Options{Endpoint: "127.0.0.1:1", Transport: server})
+	return testbed.Client(t, p, server)
 }
 
 func token(t *testing.T, source oauth2.TokenSource) *oauth2.Token {
@@ -52,7 +43,7 @@ func TestAuthorizesARequest(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	client := newClient(t, gcp.Provider(nil), &imds.Options{Endpoint: endpoint})
+	client := testbed.Client(t, gcp.Provider(nil), nil, func(o *imds.Options) { o.Endpoint = endpoint })
 	service := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Authorization", r.Header.Get("Authorization"))
 	}))
