@@ -6,9 +6,10 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/stretchr/testify/assert"
+
 	"github.com/cloudmeta/cloudmeta/imds"
 	"github.com/cloudmeta/cloudmeta/imds/imdstest"
-	tb "github.com/cloudmeta/cloudmeta/internal/testbed"
 )
 
 func TestConformance(t *testing.T) {
@@ -44,6 +45,6 @@ func TestConformanceCatchesAProviderThatHidesFailures(t *testing.T) {
 		if err == nil {
 			t.Fatal("a provider that reads a failure as no events passed")
 		}
-		tb.Contains(t, err.Error(), "Events, 403 from request 1 on: got [] and no error")
+		assert.Contains(t, err.Error(), "Events, 403 from request 1 on: got [] and no error")
 	})
 }

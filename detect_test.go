@@ -10,6 +10,8 @@ import (
 	"testing/fstest"
 	"time"
 
+	"github.com/stretchr/testify/assert"
+
 	"github.com/cloudmeta/cloudmeta"
 	"github.com/cloudmeta/cloudmeta/imds"
 	"github.com/cloudmeta/cloudmeta/imds/imdstest"
@@ -78,7 +80,7 @@ func TestDMIDecidesWithoutAPacket(t *testing.T) {
 		tb.Run(t, tc.want, func(t *testing.T) {
 			server := nowhere()
 			tb.Takes(t, 0, 0, func() { tb.Equal(t, outcome(t, imds.Options{Host: tc.host, Transport: server}), tc.want) })
-			tb.Equal(t, len(server.Requests()), 0)
+			assert.Empty(t, server.Requests())
 		})
 	}
 }
@@ -102,7 +104,9 @@ func TestWeakSignsAreNoCloud(t *testing.T) {
 		tb.Run(t, name, func(t *testing.T) {
 			got, err := detect(t, imds.Options{Host: host, Transport: nowhere()})
 			tb.Equal(t, got, "not_detected")
-			tb.IsNot(t, err, imds.ErrUnavailable, imds.ErrNotFound, context.DeadlineExceeded)
+			assert.NotErrorIs(t, err, imds.ErrUnavailable)
+			assert.NotErrorIs(t, err, imds.ErrNotFound)
+			assert.NotErrorIs(t, err, context.DeadlineExceeded)
 		})
 	}
 }
@@ -118,8 +122,8 @@ func TestAnUnsupportedCloudIsNamedAndNotProbed(t *testing.T) {
 		tb.Run(t, want, func(t *testing.T) {
 			lookAlike := imdstest.NewAWS()
 			_, err := detect(t, imds.Options{Host: host, Transport: lookAlike})
-			tb.Contains(t, tb.Is(t, err, imds.ErrNotDetected).Error(), want)
-			tb.Equal(t, len(lookAlike.Requests()), 0)
+			assert.Contains(t, tb.Is(t, err, imds.ErrNotDetected).Error(), want)
+			assert.Empty(t, lookAlike.Requests())
 		})
 	}
 }
@@ -242,7 +246,7 @@ func TestVariablesSteerDetection(t *testing.T) {
 			tb.Equal(t, outcome(t, imds.Options{Host: tc.host, Transport: server}), tc.want)
 			tb.Equal(t, len(server.Requests()) == 0, tc.silent)
 			if tc.name == disabled {
-				tb.Equal(t, len(tb.Requests(server, "/latest/api")), 0)
+				assert.Empty(t, tb.Requests(server, "/latest/api"))
 			}
 		})
 	}

@@ -10,6 +10,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
+
 	"github.com/cloudmeta/cloudmeta/imds"
 	"github.com/cloudmeta/cloudmeta/imds/imdstest"
 	tb "github.com/cloudmeta/cloudmeta/internal/testbed"
@@ -67,7 +69,7 @@ func TestIPv6IsFoundAndRemembered(t *testing.T) {
 				client := tb.Client(t, c.provider(), byFamily(ipv4, ipv6), defaultEndpoint)
 				tb.Takes(t, 0, 150*ms, func() { tb.Must(client.Instance(t.Context()))(t) })
 				tb.Equal(t, len(ipv4.Requests()), 1)
-				tb.Contains(t, client.Health().Endpoint, "::254]")
+				assert.Contains(t, client.Health().Endpoint, "::254]")
 			})
 		}
 	}
@@ -79,14 +81,14 @@ func TestAnUnroutedIPv6AddressHidesNothing(t *testing.T) {
 		ipv6.Inject(imdstest.Fault{Effect: imdstest.Blackhole()})
 		client := tb.Client(t, onGCP.provider(), byFamily(ipv4, ipv6), defaultEndpoint)
 		ipv4.Inject(imdstest.Fault{Effect: imdstest.Refuse()})
-		tb.Contains(t, tb.Is(t, tb.Err(client.Get(tb.Deadline(t, 2*time.Second), onGCP.path))).Error(), "refused")
+		assert.Contains(t, tb.Is(t, tb.Err(client.Get(tb.Deadline(t, 2*time.Second), onGCP.path))).Error(), "refused")
 
 		// Once IPv4 connects it is the service, however slow.
 		ipv4.Heal()
 		ipv6.ClearRequests()
 		ipv4.Inject(imdstest.Fault{Effect: imdstest.Hang(), Count: 1})
 		tb.Takes(t, 250*ms, 250*ms, func() { tb.Must(client.Get(t.Context(), onGCP.path))(t) })
-		tb.Equal(t, len(ipv6.Requests()), 0)
+		assert.Empty(t, ipv6.Requests())
 	})
 }
 

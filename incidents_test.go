@@ -11,6 +11,8 @@ import (
 	"testing/fstest"
 	"time"
 
+	"github.com/stretchr/testify/assert"
+
 	"github.com/cloudmeta/cloudmeta/aws"
 	"github.com/cloudmeta/cloudmeta/imds"
 	"github.com/cloudmeta/cloudmeta/imds/imdstest"
@@ -34,9 +36,9 @@ func TestIncident1ATimeoutIsNoEviction(t *testing.T) {
 				tb.Is(t, u.Err, imds.ErrTimeout)
 			}
 			tb.Equal(t, watch.Last(t).AsOf, time.Time{})
-			tb.Equal(t, client.Health().Metadata.Open, false)
+			assert.False(t, client.Health().Metadata.Open)
 			pass(2 * time.Second)
-			tb.Equal(t, watch.Last(t).Err, nil)
+			assert.NoError(t, watch.Last(t).Err)
 
 			random := rand.New(rand.NewPCG(1, 1))
 			for range 10 {
@@ -59,18 +61,18 @@ func TestIncident2A401IsNoCrash(t *testing.T) {
 		server.RevokeTokens()
 		time.Sleep(time.Minute)
 		tb.Equal(t, len(watch.Updates()), 1)
-		tb.Equal(t, watch.Last(t).Err, nil)
+		assert.NoError(t, watch.Last(t).Err)
 
 		server.RevokeTokens()
 		server.Inject(imdstest.Fault{Effect: imdstest.HopLimit()})
 		time.Sleep(10 * time.Minute)
-		tb.Contains(t, tb.Is(t, watch.Last(t).Err, aws.ErrHopLimit).Hint, "--http-put-response-hop-limit 2")
+		assert.Contains(t, tb.Is(t, watch.Last(t).Err, aws.ErrHopLimit).Hint, "--http-put-response-hop-limit 2")
 		watch.AwaitAdded(t, 3*time.Second, func() {
 			server.Heal()
 			tb.Must(server.Preempt(2 * time.Minute))(t)
 		})
 		tb.Equal(t, watch.History(), []string{"+terminate"})
-		tb.Equal(t, watch.Last(t).Err, nil)
+		assert.NoError(t, watch.Last(t).Err)
 	})
 
 	t.Setenv("AWS_EC2_METADATA_DISABLED", "True")
@@ -82,7 +84,7 @@ func TestIncident2A401IsNoCrash(t *testing.T) {
 		} {
 			tb.Is(t, err, imds.ErrDisabled)
 		}
-		tb.Equal(t, len(server.Requests()), 0)
+		assert.Empty(t, server.Requests())
 	})
 }
 
@@ -114,7 +116,7 @@ func TestIncident3ANodeKeepsItsAddresses(t *testing.T) {
 		server.Update(func(m *imdstest.Machine) { m.Interfaces[0].Private = tb.IPs("10.9.9.9") })
 		time.Sleep(time.Minute)
 		got := tb.Must(client.Network(t.Context()))(t)
-		tb.Equal(t, got.Stale, false)
+		assert.False(t, got.Stale)
 		tb.Equal(t, tb.Addresses(got)[0], "10.9.9.9*")
 	})
 }
@@ -127,7 +129,7 @@ func TestIncident3AColdStartUsesTheDrive(t *testing.T) {
 		tb.Takes(t, time.Second, time.Second, func() {
 			got := tb.Must(client.Network(t.Context()))(t)
 			tb.Equal(t, tb.Addresses(got), []string{"10.4.0.5*"})
-			tb.Equal(t, got.Stale, true)
+			assert.True(t, got.Stale)
 		})
 		server.Heal()
 		time.Sleep(5 * time.Second)

@@ -8,6 +8,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
+
 	"github.com/cloudmeta/cloudmeta/imds"
 	"github.com/cloudmeta/cloudmeta/imds/imdstest"
 	tb "github.com/cloudmeta/cloudmeta/internal/testbed"
@@ -46,7 +48,7 @@ func TestASlowServiceStillAnswers(t *testing.T) {
 		each(t, allClouds, func(t *testing.T, _ cloud, client *imds.Client, server *imdstest.Server) {
 			server.Inject(imdstest.Fault{Effect: imdstest.Delay(delay)})
 			tb.Equal(t, tb.Must(client.Instance(tb.Deadline(t, 30*time.Second)))(t).ID, server.Machine().ID)
-			tb.Equal(t, client.Health().Tokenless, false)
+			assert.False(t, client.Health().Tokenless)
 		})
 	}
 }
@@ -64,7 +66,8 @@ func TestRetryAfterIsHonoured(t *testing.T) {
 			tb.Takes(t, 0, 0, func() {
 				_, err := client.Get(tb.Deadline(t, 2*time.Second), c.path)
 				tb.Equal(t, tb.Is(t, err, imds.ErrThrottled, imds.ErrUnavailable).RetryAfter, 3*time.Second)
-				tb.IsNot(t, err, context.DeadlineExceeded, imds.ErrTimeout)
+				assert.NotErrorIs(t, err, context.DeadlineExceeded)
+				assert.NotErrorIs(t, err, imds.ErrTimeout)
 			})
 		})
 	}
@@ -77,10 +80,10 @@ func TestASilentServiceOpensTheBreaker(t *testing.T) {
 			tb.Takes(t, 10*time.Second, 10*time.Second, func() {
 				_, err := client.Get(t.Context(), c.path)
 				tb.Is(t, err, imds.ErrTimeout)
-				tb.IsNot(t, err, context.DeadlineExceeded)
+				assert.NotErrorIs(t, err, context.DeadlineExceeded)
 			})
 			tb.Takes(t, 0, 0, func() { tb.Is(t, tb.Err(client.Instance(t.Context())), imds.ErrCircuitOpen, imds.ErrTimeout) })
-			tb.Equal(t, client.Health().Metadata.Open, true)
+			assert.True(t, client.Health().Metadata.Open)
 
 			outage := 20*time.Second + time.Duration(phase)*650*ms
 			time.AfterFunc(outage, server.Heal)
@@ -157,7 +160,7 @@ func TestARedirectIsNotFollowed(t *testing.T) {
 	each(t, allClouds, func(t *testing.T, c cloud, client *imds.Client, server *imdstest.Server) {
 		server.Inject(imdstest.Fault{Effect: imdstest.Redirect("/elsewhere"), Method: http.MethodGet})
 		tb.Equal(t, tb.Is(t, tb.Err(client.Get(t.Context(), c.path)), imds.ErrMalformed).Status, 307)
-		tb.Equal(t, len(tb.Requests(server, "elsewhere")), 0)
+		assert.Empty(t, tb.Requests(server, "elsewhere"))
 	})
 }
 

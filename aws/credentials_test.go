@@ -4,6 +4,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
+
 	"github.com/cloudmeta/cloudmeta/imds"
 	"github.com/cloudmeta/cloudmeta/imds/imdstest"
 	tb "github.com/cloudmeta/cloudmeta/internal/testbed"
@@ -15,7 +17,7 @@ const keysPath = "security-credentials/node-role"
 func TestThrottlingIsNotAMissingRole(t *testing.T) {
 	run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
 		server.Inject(imdstest.Fault{Effect: imdstest.Status(429), Path: "iam/", For: 4 * time.Second})
-		tb.IsNot(t, tb.Is(t, tb.Err(client.Credentials(tb.Deadline(t, time.Second), nil)), imds.ErrThrottled), imds.ErrNotFound)
+		assert.NotErrorIs(t, tb.Is(t, tb.Err(client.Credentials(tb.Deadline(t, time.Second), nil)), imds.ErrThrottled), imds.ErrNotFound)
 		tb.Together(100, func() { tb.Equal(t, tb.Err(client.Credentials(t.Context(), nil)), nil) })
 		if n := len(server.Requests()); n > 16 {
 			t.Errorf("%d requests", n)
@@ -49,13 +51,13 @@ func TestAnErrorInsideA200(t *testing.T) {
 	run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
 		heal := tb.Serve(server, keysPath, `{"Code":"AssumeRoleUnauthorizedAccess","Message":"role cannot be assumed"}`)
 		e := tb.Is(t, tb.Err(client.Credentials(t.Context(), nil)), imds.ErrDenied)
-		tb.Contains(t, e.Error(), `"AssumeRoleUnauthorizedAccess": role cannot be assumed`)
-		tb.Contains(t, e.Hint, "trust policy")
+		assert.Contains(t, e.Error(), `"AssumeRoleUnauthorizedAccess": role cannot be assumed`)
+		assert.Contains(t, e.Hint, "trust policy")
 		heal()
 		heal = tb.Serve(server, keysPath, `{"Code":"success","AccessKeyId":"A","Token":"t","Expiration":"2100-01-01T00:00:00Z"}`)
 		tb.Is(t, tb.Err(client.Credentials(tb.Deadline(t, time.Second), nil)), imds.ErrMalformed)
 		heal()
-		tb.Contains(t, tb.Must(client.Credentials(t.Context(), nil))(t).AccessKeyID, "ASIA")
+		assert.Contains(t, tb.Must(client.Credentials(t.Context(), nil))(t).AccessKeyID, "ASIA")
 	})
 }
 
@@ -104,7 +106,7 @@ func TestExpiredKeysAreReturnedMarked(t *testing.T) {
 		server.Inject(imdstest.Fault{Effect: imdstest.Status(503), For: 2 * time.Second})
 		tb.Is(t, tb.Err(client.Credentials(tb.Deadline(t, time.Second), nil)), imds.ErrUnavailable)
 		server.Update(func(m *imdstest.Machine) { m.Identities, m.CredentialLifetime = []imdstest.Identity{{Name: "new"}}, 0 })
-		tb.Equal(t, tb.Must(client.Credentials(t.Context(), nil))(t).Stale, false)
+		assert.False(t, tb.Must(client.Credentials(t.Context(), nil))(t).Stale)
 	})
 }
 
@@ -112,6 +114,6 @@ func TestOneCredentialServesEveryScope(t *testing.T) {
 	run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
 		want := tb.Must(client.Credentials(t.Context(), nil))(t)
 		server.Inject(imdstest.Fault{Effect: imdstest.Refuse()})
-		tb.Equal(t, tb.Must(client.Credentials(t.Context(), &imds.CredentialsOptions{Scopes: []string{"a"}}))(t) == want, true)
+		assert.True(t, tb.Must(client.Credentials(t.Context(), &imds.CredentialsOptions{Scopes: []string{"a"}}))(t) == want)
 	})
 }

@@ -6,6 +6,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
+
 	"github.com/cloudmeta/cloudmeta/aws"
 	"github.com/cloudmeta/cloudmeta/imds"
 	"github.com/cloudmeta/cloudmeta/imds/imdstest"
@@ -82,7 +84,7 @@ func TestTimesAndIDsAreLeftForTheCallerToJudge(t *testing.T) {
 		time.Sleep(time.Hour)
 		e := tb.Must(client.Events(t.Context(), nil))(t)[0]
 		tb.Equal(t, []time.Time{e.FirstSeen, e.NotBefore, e.NotAfter}, []time.Time{start, window, window.Add(time.Hour)})
-		tb.Equal(t, e.Due(time.Hour), false)
+		assert.False(t, e.Due(time.Hour))
 
 		time.Sleep(15 * 24 * time.Hour)
 		restarted := tb.Must(tb.Client(t, aws.Provider(nil), server).Events(t.Context(), nil))(t)[0]
@@ -94,7 +96,7 @@ func TestA404OnEverythingIsNotQuiet(t *testing.T) {
 	hidden := imdstest.Fault{Effect: imdstest.Status(404), Method: http.MethodGet, For: 20 * time.Second}
 	run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
 		server.Inject(hidden)
-		tb.IsNot(t, tb.Is(t, tb.Err(client.Events(t.Context(), nil)), imds.ErrDenied), imds.ErrNotFound)
+		assert.NotErrorIs(t, tb.Is(t, tb.Err(client.Events(t.Context(), nil)), imds.ErrDenied), imds.ErrNotFound)
 		id := tb.Must(server.Preempt(time.Hour))(t)
 		watch := tb.Watch(t, client, nil)
 		time.Sleep(time.Minute)
@@ -137,7 +139,7 @@ func TestOtherTroubleNeitherBlindsAFeedNorKeepsAnEvent(t *testing.T) {
 			tb.Equal(t, tb.Must(client.Events(t.Context(), nil))(t), nil)
 			tb.Equal(t, watch.History(), []string{"+terminate", "-terminate"})
 			for _, u := range watch.Updates() {
-				tb.Equal(t, u.Err, nil)
+				assert.NoError(t, u.Err)
 			}
 		})
 	}
@@ -148,12 +150,12 @@ func TestLeavingTheLoopLeavesNothingRunning(t *testing.T) {
 		server.Inject(imdstest.Fault{Effect: imdstest.Status(500), Path: "document"})
 		tb.Must(server.Preempt(time.Minute))(t)
 		for _, err := range client.Watch(t.Context(), nil) {
-			tb.Equal(t, err, nil)
+			assert.NoError(t, err)
 			break
 		}
 		server.ClearRequests()
 		time.Sleep(time.Minute)
-		tb.Equal(t, len(server.Requests()), 0)
+		assert.Empty(t, server.Requests())
 	})
 }
 

@@ -5,6 +5,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
+
 	"github.com/cloudmeta/cloudmeta/imds"
 	"github.com/cloudmeta/cloudmeta/imds/imdstest"
 	tb "github.com/cloudmeta/cloudmeta/internal/testbed"
@@ -91,7 +93,7 @@ func TestTags(t *testing.T) {
 		server.Update(func(m *imdstest.Machine) { m.Tags = want })
 		server.Inject(imdstest.Fault{Effect: imdstest.Respond(200, "aws:autoscaling:groupName\na+b=c,@\nempty\nremoved\n../../iam/info"), Path: "tags/instance", Count: 1})
 		tb.Equal(t, tb.Must(client.Tags(t.Context()))(t).Values, want)
-		tb.Equal(t, len(tb.Requests(server, "iam")), 0)
+		assert.Empty(t, tb.Requests(server, "iam"))
 
 		server.Update(func(m *imdstest.Machine) { m.Tags = nil })
 		time.Sleep(time.Minute)
@@ -115,7 +117,7 @@ func TestUserDataAndKeys(t *testing.T) {
 		tb.Is(t, tb.Err(client.UserData(t.Context())), imds.ErrNotFound)
 		tb.Equal(t, tb.Must(client.SSHKeys(t.Context()))(t), nil)
 		server.Inject(imdstest.Fault{Effect: imdstest.Status(404)})
-		tb.Contains(t, tb.Is(t, tb.Err(client.SSHKeys(t.Context()))).Hint, "proxy")
+		assert.Contains(t, tb.Is(t, tb.Err(client.SSHKeys(t.Context()))).Hint, "proxy")
 	})
 }
 

@@ -7,6 +7,8 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/stretchr/testify/assert"
+
 	"github.com/cloudmeta/cloudmeta/aws"
 	"github.com/cloudmeta/cloudmeta/imds"
 	"github.com/cloudmeta/cloudmeta/imds/imdstest"
@@ -53,14 +55,14 @@ func TestASilentPUTFallsBackQuicklyAndForALimitedTime(t *testing.T) {
 			time.Sleep(10 * time.Second)
 			tb.Takes(t, 0, 0, read)
 		}
-		tb.Equal(t, client.Health().Tokenless, true)
+		assert.True(t, client.Health().Tokenless)
 
 		server.Heal()
 		time.Sleep(5 * time.Minute)
 		server.ClearRequests()
 		read()
 		tb.Equal(t, tokenless(server), 0)
-		tb.Equal(t, client.Health().Tokenless, false)
+		assert.False(t, client.Health().Tokenless)
 	})
 }
 
@@ -114,7 +116,7 @@ func TestNoFallbackAfterACancellationOrAnOutage(t *testing.T) {
 			server.Inject(imdstest.Fault{Effect: imdstest.Hang(), For: outage})
 			tb.Is(t, tb.Err(client.Get(tb.Deadline(t, 100*ms), idPath)), context.DeadlineExceeded)
 			tb.Must(client.Get(t.Context(), idPath))(t)
-			tb.Equal(t, client.Health().Tokenless, false)
+			assert.False(t, client.Health().Tokenless)
 		})
 	}
 }
@@ -132,7 +134,7 @@ func TestIMDSv1CanBeForbidden(t *testing.T) {
 			server.Update(allowV1)
 			client := tb.Client(t, provider(t), server)
 			heal := server.Inject(onPUT(imdstest.Status(404)))
-			tb.IsNot(t, tb.Is(t, tb.Err(client.Get(t.Context(), idPath)), imds.ErrDenied), imds.ErrNotFound)
+			assert.NotErrorIs(t, tb.Is(t, tb.Err(client.Get(t.Context(), idPath)), imds.ErrDenied), imds.ErrNotFound)
 			heal()
 			server.Inject(imdstest.Fault{Effect: imdstest.HopLimit()})
 			tb.Is(t, tb.Err(client.Get(t.Context(), idPath)), aws.ErrHopLimit)
@@ -148,8 +150,9 @@ func TestTheHopLimitIsNamed(t *testing.T) {
 			server.Inject(imdstest.Fault{Effect: imdstest.HopLimit()})
 			tb.Takes(t, deadline, deadline, func() {
 				e := tb.Is(t, tb.Err(client.Credentials(tb.Deadline(t, deadline), nil)), aws.ErrHopLimit, imds.ErrUnavailable)
-				tb.IsNot(t, e, imds.ErrNoIdentity, imds.ErrDenied)
-				tb.Contains(t, e.Hint, "hostNetwork")
+				assert.NotErrorIs(t, e, imds.ErrNoIdentity)
+				assert.NotErrorIs(t, e, imds.ErrDenied)
+				assert.Contains(t, e.Hint, "hostNetwork")
 			})
 			server.Heal()
 			time.Sleep(2 * time.Second)
@@ -191,8 +194,8 @@ func TestARefusedTokenIsExplained(t *testing.T) {
 		run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
 			server.Inject(fault)
 			e := tb.Is(t, tb.Err(client.Events(t.Context(), nil)), imds.ErrDenied)
-			tb.IsNot(t, e, imds.ErrNotFound)
-			tb.Contains(t, e.Hint, hint)
+			assert.NotErrorIs(t, e, imds.ErrNotFound)
+			assert.Contains(t, e.Hint, hint)
 		})
 	}
 }
@@ -201,8 +204,8 @@ func TestARefusedTokenIsExplained(t *testing.T) {
 func TestOpenStackIsNotTakenForAQuietInstance(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		client := tb.Client(t, aws.Provider(nil), imdstest.NewOpenStack())
-		tb.Contains(t, tb.Is(t, tb.Err(client.Instance(t.Context()))).Hint, "not EC2")
-		tb.Contains(t, tb.Is(t, tb.Err(client.Events(t.Context(), nil))).Hint, "not EC2")
+		assert.Contains(t, tb.Is(t, tb.Err(client.Instance(t.Context()))).Hint, "not EC2")
+		assert.Contains(t, tb.Is(t, tb.Err(client.Events(t.Context(), nil))).Hint, "not EC2")
 	})
 }
 

@@ -6,6 +6,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
+
 	"github.com/cloudmeta/cloudmeta/azure"
 	"github.com/cloudmeta/cloudmeta/imds"
 	"github.com/cloudmeta/cloudmeta/imds/imdstest"
@@ -47,7 +49,7 @@ func TestExpiryComesFromExpiresOn(t *testing.T) {
 	}
 	run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
 		server.Update(func(m *imdstest.Machine) { m.CredentialLifetime = -time.Minute })
-		tb.Contains(t, tb.Is(t, tb.Err(client.Credentials(t.Context(), nil)), imds.ErrMalformed).Hint, "clock")
+		assert.Contains(t, tb.Is(t, tb.Err(client.Credentials(t.Context(), nil)), imds.ErrMalformed).Hint, "clock")
 	})
 }
 
@@ -74,11 +76,11 @@ func TestNoIdentityAndSeveralAreToldApart(t *testing.T) {
 		server.Update(twoUserIdentities)
 		tb.Takes(t, 0, 0, func() {
 			e := tb.Is(t, tb.Err(client.Credentials(t.Context(), patient)), azure.ErrSeveralIdentities, imds.ErrDenied)
-			tb.IsNot(t, e, imds.ErrNoIdentity)
-			tb.Contains(t, e.Hint, "client ID")
+			assert.NotErrorIs(t, e, imds.ErrNoIdentity)
+			assert.Contains(t, e.Hint, "client ID")
 
 			server.Update(func(m *imdstest.Machine) { m.Identities = nil })
-			tb.Contains(t, tb.Is(t, tb.Err(client.Credentials(t.Context(), nil)), imds.ErrNoIdentity).Hint, "assign")
+			assert.Contains(t, tb.Is(t, tb.Err(client.Credentials(t.Context(), nil)), imds.ErrNoIdentity).Hint, "assign")
 		})
 		tb.Takes(t, 8*time.Second, 10*time.Second, func() { tb.Is(t, tb.Err(client.Credentials(t.Context(), patient)), imds.ErrNoIdentity) })
 		time.AfterFunc(3*time.Second, func() {
@@ -96,7 +98,7 @@ func TestAnUpdatingServiceIsWaitedFor(t *testing.T) {
 				server.Inject(imdstest.Fault{Effect: imdstest.Status(status), For: outage})
 				tb.Takes(t, outage, outage+2*time.Second, func() {
 					e := tb.Is(t, tb.Err(client.Credentials(tb.Deadline(t, 3*time.Second), nil)), imds.ErrUnavailable)
-					tb.IsNot(t, e, imds.ErrNotFound)
+					assert.NotErrorIs(t, e, imds.ErrNotFound)
 					tb.Equal(t, e.Status, status)
 					tb.Must(client.Credentials(tb.Deadline(t, 2*time.Minute), nil))(t)
 				})

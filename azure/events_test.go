@@ -7,6 +7,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
+
 	"github.com/cloudmeta/cloudmeta/azure"
 	"github.com/cloudmeta/cloudmeta/imds"
 	"github.com/cloudmeta/cloudmeta/imds/imdstest"
@@ -91,7 +93,7 @@ func TestWhileOurNameIsUnknownSoIsTheState(t *testing.T) {
 		time.Sleep(3 * time.Second)
 		server.Inject(broken) // once known, the name is kept
 		time.Sleep(time.Hour)
-		tb.Equal(t, watch.Last(t).Err, nil)
+		assert.NoError(t, watch.Last(t).Err)
 	})
 	runWith(t, &azure.Options{VMName: "chosen"}, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
 		server.Inject(broken)
@@ -112,7 +114,7 @@ func TestTheEventsVersionIsChosenAndStepsDown(t *testing.T) {
 		tb.Equal(t, tb.Must(client.Events(t.Context(), nil))(t)[0].Kind, imds.KindPreempt)
 
 		server.Inject(imdstest.Fault{Effect: imdstest.Status(404)})
-		tb.IsNot(t, tb.Is(t, tb.Err(client.Events(t.Context(), nil)), imds.ErrUnavailable), imds.ErrNotFound)
+		assert.NotErrorIs(t, tb.Is(t, tb.Err(client.Events(t.Context(), nil)), imds.ErrUnavailable), imds.ErrNotFound)
 	})
 	tb.Is(t, tb.Err(imds.New(azure.Provider(&azure.Options{EventsAPIVersion: "latest"}), nil)), imds.ErrInvalid)
 }
@@ -142,7 +144,7 @@ func TestNoLoadOrBreakerHoldsBackANotice(t *testing.T) {
 			}
 			heal := server.Inject(imdstest.Fault{Effect: imdstest.Status(500)})
 			time.Sleep(20 * time.Second)
-			tb.Equal(t, client.Health().Metadata.Open, true)
+			assert.True(t, client.Health().Metadata.Open)
 			for _, limit := range []time.Duration{2 * time.Second, 1100 * time.Millisecond} {
 				due := time.Now().Add(notice).Truncate(time.Second)
 				e, _ := watch.AwaitAdded(t, limit, func() {
@@ -168,13 +170,13 @@ func TestApproveAndItsGuards(t *testing.T) {
 		watch := tb.Watch(t, client, nil)
 		time.Sleep(time.Minute)
 		tb.Is(t, approve("theirs", shared), imds.ErrInvalid)
-		tb.Contains(t, tb.Is(t, approve("ours", nil), imds.ErrInvalid).Error(), "2 machines")
+		assert.Contains(t, tb.Is(t, approve("ours", nil), imds.ErrInvalid).Error(), "2 machines")
 		tb.Is(t, approve("gone", nil), imds.ErrNotFound)
 		tb.Equal(t, server.Approved(), nil)
 
 		server.Inject(imdstest.Fault{Effect: imdstest.Status(500), Method: http.MethodPost, Count: 1})
 		for _, e := range watch.Last(t).Pending {
-			tb.Equal(t, client.Approve(t.Context(), e, shared), nil)
+			assert.NoError(t, client.Approve(t.Context(), e, shared))
 		}
 		tb.Equal(t, len(server.Approved()), 3)
 		time.Sleep(2 * time.Second)
@@ -188,8 +190,8 @@ func TestApproveIgnoresAnOpenBreaker(t *testing.T) {
 		tb.Watch(t, client, nil)
 		server.Inject(imdstest.Fault{Effect: imdstest.Hang(), Method: http.MethodGet})
 		tb.Is(t, tb.Err(client.Network(t.Context())))
-		tb.Equal(t, client.Health().Metadata.Open, true)
-		tb.Equal(t, client.Approve(t.Context(), imds.Event{ID: id}, nil), nil)
+		assert.True(t, client.Health().Metadata.Open)
+		assert.NoError(t, client.Approve(t.Context(), imds.Event{ID: id}, nil))
 		tb.Equal(t, server.Approved(), []string{id})
 	})
 }

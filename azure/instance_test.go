@@ -7,6 +7,8 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/stretchr/testify/assert"
+
 	"github.com/cloudmeta/cloudmeta/azure"
 	"github.com/cloudmeta/cloudmeta/imds"
 	"github.com/cloudmeta/cloudmeta/imds/imdstest"
@@ -55,7 +57,7 @@ func TestWithoutAZoneKubernetesTakesTheFaultDomain(t *testing.T) {
 		server.Update(func(m *imdstest.Machine) { m.Zone, m.Azure.FaultDomain = "", 3 })
 		got := tb.Must(client.Instance(t.Context()))(t)
 		tb.Equal(t, []string{got.Zone, got.Kubernetes.Zone, got.ScaleSet}, []string{"", "3", "web"})
-		tb.Contains(t, got.Kubernetes.ProviderID, "/virtualMachineScaleSets/web/virtualMachines/37")
+		assert.Contains(t, got.Kubernetes.ProviderID, "/virtualMachineScaleSets/web/virtualMachines/37")
 	})
 }
 
@@ -80,9 +82,9 @@ func TestIdentityIsRetriedAndNeverBlank(t *testing.T) {
 		run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
 			server.Update(func(m *imdstest.Machine) { m.Spot = true })
 			server.Inject(imdstest.Fault{Effect: effect, For: 6 * time.Second})
-			tb.IsNot(t, tb.Is(t, tb.Err(client.Instance(tb.Deadline(t, 2*time.Second)))), imds.ErrNotFound)
+			assert.NotErrorIs(t, tb.Is(t, tb.Err(client.Instance(tb.Deadline(t, 2*time.Second)))), imds.ErrNotFound)
 			// Spot is in the pinned version only, so a boot must not cause a step down.
-			tb.Equal(t, tb.Must(client.Instance(t.Context()))(t).Spot, true)
+			assert.True(t, tb.Must(client.Instance(t.Context()))(t).Spot)
 		})
 	}
 }
@@ -197,7 +199,7 @@ func TestAttestSignsTheNonce(t *testing.T) {
 	run(t, func(t *testing.T, client *imds.Client, _ *imdstest.Server) {
 		got := tb.Must(client.Attest(t.Context(), &imds.AttestOptions{Nonce: "1234567890"}))(t)
 		tb.Equal(t, got.Format, "pkcs7")
-		tb.Contains(t, string(tb.Must(base64.StdEncoding.DecodeString(got.Signature.Reveal()))(t)), "1234567890")
+		assert.Contains(t, string(tb.Must(base64.StdEncoding.DecodeString(got.Signature.Reveal()))(t)), "1234567890")
 		for _, opts := range []imds.AttestOptions{{Nonce: "1&api-version=x"}, {Audience: "a"}, {Format: "jwt"}} {
 			tb.Is(t, tb.Err(client.Attest(t.Context(), &opts)), imds.ErrInvalid)
 		}
@@ -210,8 +212,8 @@ func TestGetAddsWhatTheServiceRequires(t *testing.T) {
 			instancePath + "/compute/name": "web_37", instancePath + "/network": "macAddress",
 			"/metadata/scheduledevents": "Events", "/metadata/versions": "apiVersions", "/metadata/attested/document": "pkcs7",
 		} {
-			tb.Contains(t, string(tb.Must(client.Get(t.Context(), path))(t)), want)
+			assert.Contains(t, string(tb.Must(client.Get(t.Context(), path))(t)), want)
 		}
-		tb.Contains(t, tb.Is(t, tb.Err(client.Get(t.Context(), instancePath+"?api-version=2021-02-01"))).Hint, "leave the query out")
+		assert.Contains(t, tb.Is(t, tb.Err(client.Get(t.Context(), instancePath+"?api-version=2021-02-01"))).Hint, "leave the query out")
 	})
 }

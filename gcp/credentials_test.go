@@ -8,6 +8,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
+
 	"github.com/cloudmeta/cloudmeta/imds"
 	"github.com/cloudmeta/cloudmeta/imds/imdstest"
 	tb "github.com/cloudmeta/cloudmeta/internal/testbed"
@@ -19,7 +21,7 @@ func TestScopesAndAccounts(t *testing.T) {
 		server.Update(func(m *imdstest.Machine) { m.Identities = append(m.Identities, imdstest.Identity{Name: account}) })
 		tb.Must(client.Credentials(t.Context(), &imds.CredentialsOptions{ServiceAccount: account, Scopes: []string{"a", "b&c"}}))(t)
 		sent := server.Requests()[0]
-		tb.Contains(t, sent.Path, "/"+account+"/token")
+		assert.Contains(t, sent.Path, "/"+account+"/token")
 		tb.Equal(t, sent.Query, url.Values{"scopes": {"a,b&c"}, "enforce_scopes": {"true"}})
 
 		tb.Is(t, tb.Err(client.Credentials(t.Context(), &imds.CredentialsOptions{ServiceAccount: "nobody"})), imds.ErrNoIdentity)
@@ -34,7 +36,7 @@ func TestGKEsRefusalKeepsItsCause(t *testing.T) {
 		server.Inject(imdstest.Fault{Effect: imdstest.Respond(403, "IAM denied getAccessToken\n"+strings.Repeat("Read the manual.\n", 30))})
 		e := tb.Is(t, tb.Err(client.Credentials(t.Context(), nil)), imds.ErrDenied)
 		tb.Equal(t, e.Err.Error(), "refused: IAM denied getAccessToken")
-		tb.Contains(t, e.Hint, "workloadIdentityUser")
+		assert.Contains(t, e.Hint, "workloadIdentityUser")
 	})
 }
 
@@ -74,7 +76,7 @@ func TestAttestGivesAJWTThatNamesTheVM(t *testing.T) {
 		for range 2 {
 			got := tb.Must(client.Attest(t.Context(), opts))(t)
 			claims := string(tb.Must(base64.RawURLEncoding.DecodeString(strings.Split(got.Signature.Reveal(), ".")[1]))(t))
-			tb.Contains(t, claims, server.Machine().ID)
+			assert.Contains(t, claims, server.Machine().ID)
 		}
 		tb.Equal(t, len(server.Requests()), 2)
 		tb.Equal(t, server.Requests()[0].Query, url.Values{"audience": {opts.Audience}, "format": {"full"}})

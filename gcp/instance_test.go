@@ -8,6 +8,8 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/stretchr/testify/assert"
+
 	"github.com/cloudmeta/cloudmeta/gcp"
 	"github.com/cloudmeta/cloudmeta/imds"
 	"github.com/cloudmeta/cloudmeta/imds/imdstest"
@@ -45,10 +47,10 @@ func TestAWorkloadIdentityPodHasIdentityButNeverLooksQuiet(t *testing.T) {
 		tb.Is(t, tb.Err(client.Network(t.Context())), gcp.ErrHidden)
 		for _, feeds := range [][]string{nil, {gcp.FeedPreempted}, {gcp.FeedUpcomingMaintenance}, {gcp.FeedShutdownDetails}} {
 			watch := tb.Watch(t, client, &imds.WatchOptions{Feeds: feeds})
-			tb.Equal(t, len(watch.Updates()), 0)
+			assert.Empty(t, watch.Updates())
 			for _, err := range []error{watch.Final(), tb.Err(client.Events(t.Context(), &imds.EventsOptions{Feeds: feeds}))} {
-				tb.Contains(t, tb.Is(t, err, gcp.ErrHidden, errors.ErrUnsupported).Hint, "hostNetwork: true")
-				tb.IsNot(t, err, imds.ErrNotFound)
+				assert.Contains(t, tb.Is(t, err, gcp.ErrHidden, errors.ErrUnsupported).Hint, "hostNetwork: true")
+				assert.NotErrorIs(t, err, imds.ErrNotFound)
 			}
 		}
 	})
@@ -136,7 +138,7 @@ func TestAnAnswerWithoutTheFlavorHeaderIsRefused(t *testing.T) {
 		client := tb.Client(t, gcp.Provider(nil), impostor)
 		tb.Is(t, tb.Err(client.Get(t.Context(), "/computeMetadata/v1/instance/id")), imds.ErrMalformed)
 		events, err := client.Events(t.Context(), nil)
-		tb.Contains(t, tb.Is(t, err, imds.ErrMalformed).Error(), "Metadata-Flavor")
+		assert.Contains(t, tb.Is(t, err, imds.ErrMalformed).Error(), "Metadata-Flavor")
 		tb.Equal(t, events, nil)
 	})
 }

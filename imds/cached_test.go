@@ -7,6 +7,8 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/stretchr/testify/assert"
+
 	"github.com/cloudmeta/cloudmeta/gcp"
 	"github.com/cloudmeta/cloudmeta/imds"
 	"github.com/cloudmeta/cloudmeta/imds/imdstest"
@@ -84,7 +86,7 @@ func TestHiddenTagsAreNotAnOutage(t *testing.T) {
 		tb.Must(client.Tags(t.Context()))(t)
 		server.Update(func(m *imdstest.Machine) { m.AWS.TagsHidden = true })
 		time.Sleep(time.Minute)
-		tb.Contains(t, tb.Is(t, tb.Err(client.Tags(t.Context())), imds.ErrNotFound).Hint, "--instance-metadata-tags")
+		assert.Contains(t, tb.Is(t, tb.Err(client.Tags(t.Context())), imds.ErrNotFound).Hint, "--instance-metadata-tags")
 	})
 }
 

@@ -10,6 +10,8 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/stretchr/testify/assert"
+
 	"github.com/cloudmeta/cloudmeta/aws"
 	"github.com/cloudmeta/cloudmeta/imds"
 	"github.com/cloudmeta/cloudmeta/imds/imdstest"
@@ -30,7 +32,7 @@ func TestNewRefusesWrongSettings(t *testing.T) {
 		"not be negative":  {aws.Provider(nil), imds.Options{Timeout: -1}},
 		"no Per":           {aws.Provider(nil), imds.Options{Rate: &imds.Rate{Requests: 1}}},
 	} {
-		tb.Contains(t, tb.Is(t, tb.Err(imds.New(tc.provider, &tc.opts)), imds.ErrInvalid).Error(), want)
+		assert.Contains(t, tb.Is(t, tb.Err(imds.New(tc.provider, &tc.opts)), imds.ErrInvalid).Error(), want)
 	}
 }
 
@@ -64,7 +66,7 @@ func TestAnEndedContextOrClientBeatsTheCache(t *testing.T) {
 		for _, err := range everyCall(t.Context(), client) {
 			tb.Is(t, err, imds.ErrClosed)
 		}
-		tb.Equal(t, len(server.Requests()), 0)
+		assert.Empty(t, server.Requests())
 	})
 }
 
@@ -118,7 +120,7 @@ func TestATransportsOwnTimeoutIsNotTheCallers(t *testing.T) {
 			return nil, fmt.Errorf("dial: %w", context.DeadlineExceeded)
 		}))
 		for _, err := range everyCall(t.Context(), client)[:9] {
-			tb.IsNot(t, tb.Is(t, err, imds.ErrUnavailable), context.DeadlineExceeded)
+			assert.NotErrorIs(t, tb.Is(t, err, imds.ErrUnavailable), context.DeadlineExceeded)
 		}
 	})
 }
@@ -136,7 +138,7 @@ func TestAPanicBecomesAnError(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			client := tb.Client(t, aws.Provider(nil), tb.Transport(func(*http.Request) (*http.Response, error) { panic("boom") }),
 				func(o *imds.Options) { o.Endpoint = endpoint })
-			tb.Contains(t, tb.Is(t, tb.Err(client.Instance(t.Context()))).Error(), "boom")
+			assert.Contains(t, tb.Is(t, tb.Err(client.Instance(t.Context()))).Error(), "boom")
 		})
 	}
 	// The second request is sent from one of the provider's own goroutines.
@@ -148,7 +150,7 @@ func TestAPanicBecomesAnError(t *testing.T) {
 			}
 			return server.RoundTrip(r)
 		}))
-		tb.Contains(t, tb.Is(t, tb.Err(client.Instance(t.Context()))).Error(), "boom")
+		assert.Contains(t, tb.Is(t, tb.Err(client.Instance(t.Context()))).Error(), "boom")
 	})
 }
 
@@ -165,7 +167,7 @@ func TestBreakersGateOnlyWhatTheyShould(t *testing.T) {
 		// A poll goes through, and its 404 shows that the service is up.
 		tb.Must(client.Events(t.Context(), &imds.EventsOptions{Feeds: []string{aws.FeedSpot}}))(t)
 		tb.Must(client.Tags(t.Context()))(t)
-		tb.Equal(t, client.Health().Credentials.Open, true)
+		assert.True(t, client.Health().Credentials.Open)
 	})
 }
 
@@ -191,7 +193,7 @@ func TestADefiniteAnswerOpensNoBreaker(t *testing.T) {
 		onAWS(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
 			server.Inject(imdstest.Fault{Effect: effect, Path: idPath})
 			for range 20 {
-				tb.IsNot(t, tb.Is(t, tb.Err(client.Get(t.Context(), idPath))), imds.ErrCircuitOpen)
+				assert.NotErrorIs(t, tb.Is(t, tb.Err(client.Get(t.Context(), idPath))), imds.ErrCircuitOpen)
 				time.Sleep(time.Second)
 			}
 		})

@@ -11,6 +11,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
+
 	"github.com/cloudmeta/cloudmeta/imds"
 	"github.com/cloudmeta/cloudmeta/imds/imdstest"
 	tb "github.com/cloudmeta/cloudmeta/internal/testbed"
@@ -32,7 +34,7 @@ func TestASecretShowsNowhere(t *testing.T) {
 	if got := strings.ToLower(out.String()); strings.Contains(got, text[:3]) || strings.Contains(got, fmt.Sprintf("%x", text)) {
 		t.Errorf("the secret shows in %s", got)
 	}
-	tb.Equal(t, secret == imds.NewSecret(text), true)
+	assert.True(t, secret == imds.NewSecret(text))
 	tb.Equal(t, []string{secret.Reveal(), secret.String(), imds.Secret{}.Reveal()}, []string{text, "[redacted]", ""})
 }
 

@@ -8,6 +8,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
+
 	"github.com/cloudmeta/cloudmeta/aws"
 	"github.com/cloudmeta/cloudmeta/gcp"
 	"github.com/cloudmeta/cloudmeta/imds"
@@ -42,9 +44,9 @@ func TestAHungFeedDelaysNoOther(t *testing.T) {
 		server.Inject(imdstest.Fault{Effect: imdstest.Hang(), Path: "maintenance"})
 		quiet := tb.Watch(t, client, nil)
 		time.Sleep(7*time.Second - 1)
-		tb.Equal(t, len(quiet.Updates()), 0)
+		assert.Empty(t, quiet.Updates())
 		time.Sleep(time.Nanosecond)
-		tb.Contains(t, tb.Is(t, quiet.Last(t).Err, imds.ErrTimeout).Error(), "maintenance unknown")
+		assert.Contains(t, tb.Is(t, quiet.Last(t).Err, imds.ErrTimeout).Error(), "maintenance unknown")
 		quiet.AwaitAdded(t, time.Second, func() { tb.Must(server.Preempt(time.Minute))(t) })
 
 		// A cold client yields the event at once, and says that it has not heard all.
@@ -55,7 +57,7 @@ func TestAHungFeedDelaysNoOther(t *testing.T) {
 		events, err := client.Events(tb.Deadline(t, time.Second), nil)
 		tb.Equal(t, codes(events), []string{"terminate"})
 		tb.Is(t, err, imds.ErrTimeout)
-		tb.Equal(t, tb.Watch(t, client, &imds.WatchOptions{Feeds: []string{aws.FeedSpot}}).Last(t).Err, nil)
+		assert.NoError(t, tb.Watch(t, client, &imds.WatchOptions{Feeds: []string{aws.FeedSpot}}).Last(t).Err)
 	})
 }
 
@@ -63,7 +65,7 @@ func TestPollingGoesOnWhileTheLoopIsBusy(t *testing.T) {
 	onAWS(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
 		busy := true
 		for u, err := range client.Watch(tb.Deadline(t, time.Hour), nil) {
-			tb.Equal(t, err, nil)
+			assert.NoError(t, err)
 			if !busy {
 				tb.Equal(t, [][]string{codes(u.Pending), codes(u.Added), codes(u.Removed)},
 					[][]string{{"Standby"}, {"terminate", "Standby"}, {"terminate"}})
@@ -81,7 +83,7 @@ func TestPollingGoesOnWhileTheLoopIsBusy(t *testing.T) {
 		}
 		server.ClearRequests()
 		time.Sleep(time.Minute)
-		tb.Equal(t, len(server.Requests()), 0)
+		assert.Empty(t, server.Requests())
 	})
 }
 
@@ -106,7 +108,7 @@ func TestANewWatchIsNotShownAnOldOnesEvents(t *testing.T) {
 		watch := tb.Watch(t, client, nil)
 		time.Sleep(time.Second)
 		tb.Equal(t, watch.History(), nil)
-		tb.Equal(t, watch.Last(t).Err, nil)
+		assert.NoError(t, watch.Last(t).Err)
 	})
 }
 
@@ -118,7 +120,7 @@ func TestWatchEndsWithAFinalError(t *testing.T) {
 		}
 		tb.Equal(t, errs, []error{nil, context.DeadlineExceeded})
 		final := tb.Watch(t, client, &imds.WatchOptions{Feeds: []string{"sopt"}}).Final()
-		tb.Contains(t, tb.Is(t, final, imds.ErrInvalid).Error(), `"spot"`)
+		assert.Contains(t, tb.Is(t, final, imds.ErrInvalid).Error(), `"spot"`)
 	})
 }
 

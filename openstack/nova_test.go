@@ -12,6 +12,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
+
 	"github.com/cloudmeta/cloudmeta/imds"
 	"github.com/cloudmeta/cloudmeta/imds/imdstest"
 	tb "github.com/cloudmeta/cloudmeta/internal/testbed"
@@ -106,7 +108,7 @@ func checkNetwork(t *testing.T, client *imds.Client, want expected) {
 		tb.Is(t, err, imds.ErrNotFound)
 		return
 	}
-	tb.Equal(t, err, nil)
+	assert.NoError(t, err)
 	tb.Equal(t, strings.ReplaceAll(strings.Join(tb.Addresses(network), " "), "*", ""), strings.Join(ips, " "))
 	for _, a := range network.Addresses {
 		if len(want.MACs) > 0 {

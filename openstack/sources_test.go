@@ -15,6 +15,8 @@ import (
 	"time"
 	"unicode/utf16"
 
+	"github.com/stretchr/testify/assert"
+
 	"github.com/cloudmeta/cloudmeta/imds"
 	"github.com/cloudmeta/cloudmeta/imds/imdstest"
 	tb "github.com/cloudmeta/cloudmeta/internal/testbed"
@@ -65,7 +67,7 @@ func TestEachQuestionGoesToTheBetterSource(t *testing.T) {
 		expect(false, "live", "10.0.0.19*", "203.0.113.19^")
 		server.Inject(imdstest.Fault{Effect: imdstest.Hang()})
 		expect(true, "live", "10.0.0.19*", "203.0.113.19^")
-		tb.Equal(t, len(tb.Requests(server, "instance-type")), 0)
+		assert.Empty(t, tb.Requests(server, "instance-type"))
 	})
 }
 
@@ -76,15 +78,15 @@ func TestWithNoServiceTheDriveAnswers(t *testing.T) {
 			server := down(imdstest.Blackhole())
 			client := withImage(t, "configdrive/testdata/"+image, server)
 			tb.Takes(t, 0, 0, func() {
-				tb.Contains(t, tb.Must(client.Instance(t.Context()))(t).ID, "0b5e7c1a-")
+				assert.Contains(t, tb.Must(client.Instance(t.Context()))(t).ID, "0b5e7c1a-")
 				tb.Must(client.UserData(t.Context()))(t)
 			})
-			tb.Equal(t, len(server.Requests()), 0)
+			assert.Empty(t, server.Requests())
 			tb.Takes(t, 300*time.Millisecond, 300*time.Millisecond, func() {
-				tb.Equal(t, tb.Must(client.Network(tb.Deadline(t, 600*time.Millisecond)))(t).Stale, true)
+				assert.True(t, tb.Must(client.Network(tb.Deadline(t, 600*time.Millisecond)))(t).Stale)
 			})
 			time.Sleep(10 * time.Second)
-			tb.Equal(t, client.Health().Metadata.Open, true)
+			assert.True(t, client.Health().Metadata.Open)
 			tb.Takes(t, 0, 0, func() { tb.Is(t, tb.Must(client.Tags(t.Context()))(t).RefreshErr, imds.ErrCircuitOpen) })
 		})
 	}
@@ -128,7 +130,7 @@ func TestWhenBothFailTheErrorHasBothCauses(t *testing.T) {
 				func(c *imds.Client) error { return tb.Err(c.UserData(t.Context())) },
 			} {
 				e := tb.Is(t, read(onHost(t, tc.host, down(imdstest.Status(503)))), imds.ErrUnavailable, tc.want)
-				tb.IsNot(t, e, imds.ErrNotFound)
+				assert.NotErrorIs(t, e, imds.ErrNotFound)
 				tb.Equal(t, []any{e.Status, imds.ErrorKind(e), strings.Contains(e.Error(), "hunter2")}, []any{503, "unavailable", false})
 				tb.Equal(t, read(onHost(t, tc.host, imdstest.NewOpenStack())), nil)
 			}
@@ -154,7 +156,7 @@ func TestSourcesWithDifferentUUIDsAreNotMixed(t *testing.T) {
 		client := withImage(t, "testdata/stale-drive.iso.gz", load(t, "dhcp-floating").server())
 		network := tb.Must(client.Network(t.Context()))(t)
 		tb.Equal(t, tb.Addresses(network), []string{"10.0.0.19*"})
-		tb.Contains(t, tb.Is(t, network.RefreshErr, imds.ErrMalformed).Error(), "describes instance")
+		assert.Contains(t, tb.Is(t, network.RefreshErr, imds.ErrMalformed).Error(), "describes instance")
 		tb.Equal(t, tb.Must(client.Instance(t.Context()))(t).Name, "app-1")
 	})
 }
@@ -202,7 +204,7 @@ func TestDrivesMadeByHand(t *testing.T) {
 			tb.Equal(t, tb.Must(client.SSHKeys(t.Context()))(t), []string{"ssh-rsa A"})
 			tb.Is(t, tb.Err(client.UserData(t.Context())), imds.ErrNotFound)
 			// A drive with no address is no stand-in for the service.
-			tb.IsNot(t, tb.Is(t, tb.Err(client.Network(t.Context())), imds.ErrDenied), imds.ErrNotFound)
+			assert.NotErrorIs(t, tb.Is(t, tb.Err(client.Network(t.Context())), imds.ErrDenied), imds.ErrNotFound)
 		})
 	}
 }
@@ -212,7 +214,7 @@ func TestAnUnreadableEC2FileIsAnError(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		host := mounted(map[string]string{"latest/meta_data.json": `{"uuid":"a"}`})
 		host["mnt/config/ec2/latest/meta-data.json"] = &fstest.MapFile{Data: []byte("{")}
-		tb.Contains(t, tb.Is(t, tb.Err(onHost(t, host, down(imdstest.Status(403))).Instance(t.Context())), imds.ErrMalformed).Error(), "meta-data.json")
+		assert.Contains(t, tb.Is(t, tb.Err(onHost(t, host, down(imdstest.Status(403))).Instance(t.Context())), imds.ErrMalformed).Error(), "meta-data.json")
 	})
 }
 
@@ -224,7 +226,7 @@ func TestFailingUserDataIsNotAbsentAndBreaksNothingElse(t *testing.T) {
 		client := tb.Client(t, openstack.Provider(nil), server)
 		tb.Equal(t, tb.Must(client.UserData(t.Context()))(t), server.Machine().UserData)
 		server.Inject(imdstest.Fault{Effect: imdstest.Status(500), Path: "user_data"})
-		tb.IsNot(t, tb.Is(t, tb.Err(client.UserData(tb.Deadline(t, 5*time.Second))), imds.ErrUnavailable), imds.ErrNotFound)
+		assert.NotErrorIs(t, tb.Is(t, tb.Err(client.UserData(tb.Deadline(t, 5*time.Second))), imds.ErrUnavailable), imds.ErrNotFound)
 		tb.Must(client.Instance(t.Context()))(t)
 		tb.Must(client.Network(t.Context()))(t)
 	})
@@ -238,7 +240,7 @@ func TestA404ForAnUnknownInstanceShortensNothing(t *testing.T) {
 				server.Inject(imdstest.Fault{Effect: imdstest.Status(404), Skip: skip, Count: count})
 				got, err := tb.Client(t, openstack.Provider(nil), server).Network(t.Context())
 				if count == 0 {
-					tb.IsNot(t, tb.Is(t, err, imds.ErrUnavailable), imds.ErrNotFound)
+					assert.NotErrorIs(t, tb.Is(t, err, imds.ErrUnavailable), imds.ErrNotFound)
 				} else {
 					tb.Equal(t, tb.Addresses(got), []string{"10.0.0.15*", "203.0.113.15^"})
 				}

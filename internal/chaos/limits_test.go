@@ -19,6 +19,8 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/stretchr/testify/assert"
+
 	"github.com/cloudmeta/cloudmeta/aws"
 	"github.com/cloudmeta/cloudmeta/imds"
 	"github.com/cloudmeta/cloudmeta/imds/imdstest"
@@ -213,7 +215,7 @@ func TestDriveFileLimit(t *testing.T) {
 			t.Errorf("at the limit: %d bytes, %v", len(got), err)
 		}
 		testbed.Takes(t, 0, 0, func() {
-			testbed.Contains(t, testbed.Is(t, testbed.Err(read(t, limit+1)), imds.ErrMalformed).Error(), "16 MiB")
+			assert.Contains(t, testbed.Is(t, testbed.Err(read(t, limit+1)), imds.ErrMalformed).Error(), "16 MiB")
 		})
 	})
 }
@@ -244,7 +246,7 @@ func TestUnpackedImageLimit(t *testing.T) {
 	if err := read(atLimit); err != nil {
 		t.Errorf("at the limit: %v", err)
 	}
-	testbed.Contains(t, testbed.Is(t, read(append(atLimit, zeros(1)...)), imds.ErrMalformed).Error(), "128 MiB")
+	assert.Contains(t, testbed.Is(t, read(append(atLimit, zeros(1)...)), imds.ErrMalformed).Error(), "128 MiB")
 }
 
 func TestCredentialKeyLimit(t *testing.T) {

@@ -3,7 +3,6 @@ package testbed
 
 import (
 	"context"
-	"errors"
 	"net/http"
 	"net/netip"
 	"strings"
@@ -15,6 +14,8 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/cloudmeta/cloudmeta/imds"
 	"github.com/cloudmeta/cloudmeta/imds/imdstest"
@@ -35,9 +36,7 @@ func Client(t testing.TB, p imds.Provider, transport http.RoundTripper, edits ..
 		edit(&opts)
 	}
 	client, err := imds.New(p, &opts)
-	if err != nil {
-		t.Fatal(err)
-	}
+	require.NoError(t, err)
 	t.Cleanup(func() { _ = client.Close() })
 	return client
 }
@@ -60,9 +59,7 @@ func Deadline(t testing.TB, d time.Duration) context.Context {
 func Must[T any](value T, err error) func(testing.TB) T {
 	return func(t testing.TB) T {
 		t.Helper()
-		if err != nil {
-			t.Fatal(err)
-		}
+		require.NoError(t, err)
 		return value
 	}
 }
@@ -70,7 +67,8 @@ func Must[T any](value T, err error) func(testing.TB) T {
 // Err returns the second of two results.
 func Err[T any](_ T, err error) error { return err }
 
-// Equal takes empty and nil for the same, and compares errors by [errors.Is].
+// Equal is go-cmp with this module's options: empty equals nil, and errors match
+// by errors.Is.
 func Equal[T any](t testing.TB, got, want T, opts ...cmp.Option) {
 	t.Helper()
 	opts = append(opts, cmpopts.EquateEmpty(), cmpopts.EquateErrors(), cmpopts.EquateComparable(netip.Addr{}))
@@ -83,33 +81,11 @@ func Equal[T any](t testing.TB, got, want T, opts ...cmp.Option) {
 func Is(t testing.TB, err error, targets ...error) *imds.Error {
 	t.Helper()
 	var e *imds.Error
-	if !errors.As(err, &e) {
-		t.Fatalf("got %v (%T); want an *imds.Error that is %q", err, err, targets)
-	}
+	require.ErrorAs(t, err, &e)
 	for _, target := range targets {
-		if !errors.Is(err, target) {
-			t.Errorf("%q is not %q", err, target)
-		}
+		assert.ErrorIs(t, err, target)
 	}
 	return e
-}
-
-// IsNot requires err to match none of the targets.
-func IsNot(t testing.TB, err error, targets ...error) {
-	t.Helper()
-	for _, target := range targets {
-		if errors.Is(err, target) {
-			t.Errorf("%q must not be %q", err, target)
-		}
-	}
-}
-
-// Contains requires text to hold part.
-func Contains(t testing.TB, text, part string) {
-	t.Helper()
-	if !strings.Contains(text, part) {
-		t.Errorf("%q does not contain %q", text, part)
-	}
 }
 
 // Takes requires f to last between least and most on the fake clock.
@@ -117,9 +93,7 @@ func Takes(t testing.TB, least, most time.Duration, f func()) {
 	t.Helper()
 	start := time.Now()
 	f()
-	if took := time.Since(start); took < least || took > most {
-		t.Errorf("took %v; want %v to %v", took, least, most)
-	}
+	assert.WithinRange(t, time.Now(), start.Add(least), start.Add(most), "took %v; want %v to %v", time.Since(start), least, most)
 }
 
 // Together calls f from n goroutines, and waits for them.
