@@ -44,6 +44,9 @@ type Event struct {
 	NotBefore, NotAfter time.Time
 	// Estimated is set if NotBefore is a guess from the cloud's usual notice.
 	Estimated bool
+	// ClockOffset is how far the clock that wrote NotBefore is ahead of this
+	// machine's, or zero if they agree. [Event.Due] allows for it.
+	ClockOffset time.Duration
 	// FirstSeen is when this client first saw the event.
 	FirstSeen time.Time
 	// Duration is how long the interruption should last, if DurationKnown is set.

@@ -42,6 +42,11 @@ type Options struct {
 	// Rate turns all pacing off.
 	Rate *Rate
 
+	// WaitForCloud makes [Detect] keep trying, until its context ends, for as long
+	// as it cannot tell whether there is a cloud. Set it in a program that runs for
+	// long, so that a start during an outage is not taken for a laptop.
+	WaitForCloud bool
+
 	// Host is the machine's root file system, where DMI files and the config
 	// drive are sought. The default is the real one. It is not used when Endpoint
 	// is set.
