@@ -118,12 +118,12 @@ func (a *aws) read(s *Server, version, path string) (string, bool) {
 		cred := s.credential(strings.TrimSuffix(role, "/"), 6*time.Hour)
 		body = toJSON(object{
 			"Code":            "Success",
-			"LastUpdated":     rfc3339(cred.issued),
+			"LastUpdated":     rfc3339(s.serviceTime(cred.issued)),
 			"Type":            "AWS-HMAC",
 			"AccessKeyId":     fmt.Sprintf("ASIAIMDSTEST%08d", cred.serial),
 			"SecretAccessKey": fmt.Sprintf("imdstest-secret-key-%d", cred.serial),
 			"Token":           fmt.Sprintf("imdstest-session-token-%d", cred.serial),
-			"Expiration":      rfc3339(cred.expires),
+			"Expiration":      rfc3339(s.serviceTime(cred.expires)),
 		})
 	}
 	return body, ok
@@ -171,7 +171,7 @@ func (a *aws) build(s *Server) files {
 		f[awsRoles+role] = "" // read fills in the current keys
 		f[awsMeta+"iam/info"] = toJSON(object{
 			"Code":               "Success",
-			"LastUpdated":        rfc3339(a.launched),
+			"LastUpdated":        rfc3339(s.serviceTime(a.launched)),
 			"InstanceProfileArn": "arn:" + partition + ":iam::" + m.Account + ":instance-profile/" + role,
 			"InstanceProfileId":  "AIPAIMDSTEST000000001",
 		})
@@ -251,7 +251,7 @@ func (a *aws) putIdentityDocument(f files, m *Machine) {
 		"instanceId":              m.ID,
 		"instanceType":            m.Type,
 		"kernelId":                nil,
-		"pendingTime":             rfc3339(a.launched),
+		"pendingTime":             rfc3339(a.launched.Add(m.ClockOffset)),
 		"privateIp":               private,
 		"ramdiskId":               nil,
 		"region":                  m.Region,

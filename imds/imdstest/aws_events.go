@@ -37,6 +37,7 @@ func (*aws) accept(s *Server, e *event) error {
 func (f files) putAWSEvents(s *Server) {
 	scheduled, history := []object{}, []object{}
 	for _, e := range s.events {
+		e = s.asWritten(e)
 		path := awsMeta + string(e.signal)
 		switch e.signal {
 		case awsSpot:

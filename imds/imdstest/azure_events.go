@@ -59,7 +59,7 @@ func (a *azure) scheduledEvents(c *call) (reply, error) {
 	list := []object{}
 	for _, e := range s.events {
 		if version >= azureEventTypes[e.Code].since {
-			list = append(list, azureEvent(e, s.machine.Name, version))
+			list = append(list, azureEvent(s.asWritten(e), s.machine.Name, version))
 		}
 	}
 	return a.answer(c, http.StatusOK, toJSON(object{"DocumentIncarnation": s.incarnation + 1, "Events": list})), nil

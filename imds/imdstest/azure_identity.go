@@ -28,6 +28,7 @@ func (a *azure) token(c *call) reply {
 		return a.reject(c, http.StatusBadRequest, problem)
 	}
 	cred := c.server.credential(fmt.Sprint(id, " ", resource), 24*time.Hour)
+	cred.issued, cred.expires = c.server.serviceTime(cred.issued), c.server.serviceTime(cred.expires)
 	// It counts from issuance, so it overstates what is left of a cached token.
 	lifetime := strconv.FormatInt(cred.expires.Unix()-cred.issued.Unix(), 10)
 	body := object{
@@ -92,7 +93,7 @@ func (a *azure) attest(c *call) reply {
 	if !azureNonce.MatchString(nonce) {
 		return a.reject(c, http.StatusBadRequest, "Bad request. The nonce is invalid")
 	}
-	m, now := &c.server.machine, time.Now().UTC()
+	m, now := &c.server.machine, c.server.serviceTime(time.Now()).UTC()
 	payload := toJSON(object{
 		"nonce":          cmp.Or(nonce, now.Format("20060102-150405")),
 		"vmId":           m.ID,

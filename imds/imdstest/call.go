@@ -105,6 +105,7 @@ func (c *call) run() (reply, error) {
 	r, err := c.apply()
 	if err == nil {
 		c.Status = r.status
+		c.server.setDate(r.header)
 	}
 	return r, err
 }
@@ -138,6 +139,10 @@ func (c *call) apply() (reply, error) {
 		return r, nil
 	case delay:
 		if err := c.wait(max(e.wait, 0), nil); err != nil {
+			return reply{}, err
+		}
+	case queue:
+		if err := c.wait(c.server.enqueue(e.wait), nil); err != nil {
 			return reply{}, err
 		}
 	case revoke:

@@ -29,11 +29,13 @@ import (
 // which also catches a leaked goroutine.
 func TestProvider(setup func() (imds.Provider, *Server)) error {
 	c := &checker{setup: setup}
+	checked := false
 	for _, r := range reads {
 		want, ok := c.baseline(r)
 		if !ok {
 			continue
 		}
+		checked = true
 		for _, m := range mishaps {
 			c.checkMishap(r, want, m)
 		}
@@ -43,6 +45,9 @@ func TestProvider(setup func() (imds.Provider, *Server)) error {
 		if r.name == "Events" {
 			c.checkWatch(want)
 		}
+	}
+	if !checked && len(c.failures) == 0 {
+		c.failf("the provider supports none of the reads")
 	}
 	const most = 20
 	if n := len(c.failures); n > most {
@@ -185,7 +190,7 @@ func (c *checker) baseline(r read) (want baseline, ok bool) {
 		requests := server.Requests()
 		want, ok = baseline{got, len(requests), int(forSession.Load())}, err == nil
 		switch {
-		case errors.Is(err, errors.ErrUnsupported) && r.name != "Instance":
+		case errors.Is(err, errors.ErrUnsupported): // a provider may lack any read
 		case err != nil:
 			c.failf("%s, with no fault: %w", r.name, err)
 		case slices.ContainsFunc(requests, func(r Request) bool { return r.RateLimited }):

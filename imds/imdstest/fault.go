@@ -39,6 +39,7 @@ const (
 	healthy effectKind = iota
 	hang
 	delay
+	queue
 	fail
 	respond
 	reset
@@ -58,6 +59,22 @@ func Hang() Effect { return Effect{kind: hang} }
 // Delay waits for d and then serves the request. An AWS session token's life
 // still counts from the request's arrival.
 func Delay(d time.Duration) Effect { return Effect{kind: delay, wait: d} }
+
+// Queue gives the service a finite capacity, shared by all its clients. Requests
+// are served one at a time, in order of arrival, and each takes perRequest, even
+// if its client has given up. A GCP long poll takes one turn, and is then held
+// outside the queue.
+//
+// A Server has one queue, which all its Queue faults use. To stall it, inject a
+// Queue with a long perRequest and a Count of 1 before the lasting one.
+func Queue(perRequest time.Duration) Effect { return Effect{kind: queue, wait: perRequest} }
+
+// enqueue adds work to the queue, and returns how long it is until that is done.
+func (s *Server) enqueue(work time.Duration) time.Duration {
+	wait := max(time.Until(s.queueEnds), 0) + max(work, 0)
+	s.queueEnds = time.Now().Add(wait)
+	return wait
+}
 
 // Status answers with the code and the cloud's own error body. A code outside
 // 200 to 599 gives a 500 that says so.

@@ -103,3 +103,34 @@ func TestHungRequestOutlivesHealButNotClose(t *testing.T) {
 		}
 	})
 }
+
+func TestQueueServesInTurn(t *testing.T) {
+	inBubble(t, hello, func(t *testing.T, s *Server, g guest) {
+		s.Inject(Fault{Effect: Queue(5 * time.Second), After: time.Minute, Count: 1})
+		s.Inject(Fault{Effect: Queue(time.Second)})
+		first := g.start("/")
+		synctest.Wait()
+		abandoned := g.within(time.Millisecond).start("/")
+		synctest.Wait()
+		g.get("/").says("hello!").after(3 * time.Second)
+		(<-first).says("hello!").after(time.Second)
+		equal(t, "the error of the abandoned request", (<-abandoned).err, context.DeadlineExceeded)
+
+		time.Sleep(time.Minute)
+		stalled := g.start("/")
+		synctest.Wait()
+		g.get("/").says("hello!").after(6 * time.Second)
+		(<-stalled).says("hello!").after(5 * time.Second)
+	})
+}
+
+func TestHeldLongPollLeavesTheQueue(t *testing.T) {
+	inBubble(t, NewGCP, func(t *testing.T, s *Server, g guest) {
+		s.Inject(Fault{Effect: Queue(time.Second)})
+		held := gcpGuest(g).start("preempted?wait_for_change=true")
+		synctest.Wait()
+		gcpGuest(g).get("name").says("web-1").after(2 * time.Second)
+		publish(t, s, Event{Code: "preempted"})
+		(<-held).says("TRUE").after(2 * time.Second)
+	})
+}

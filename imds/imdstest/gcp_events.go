@@ -61,6 +61,7 @@ func (g *gcp) addEvents(s *Server, instance keys) {
 		set(gcpShutdown, keys{"stop-state": "UNSPECIFIED", "target-state": "UNSPECIFIED"})
 	}
 	for _, e := range s.events {
+		e = s.asWritten(e)
 		switch e.signal {
 		case gcpPreempted:
 			set(e.signal, "TRUE")

@@ -54,7 +54,7 @@ func (g *gcp) identity(c *call, email string) reply {
 		return g.failure(c, http.StatusBadRequest)
 	}
 	const subject = "100000000000000000001"
-	m, now := &c.server.machine, time.Now()
+	m, now := &c.server.machine, c.server.serviceTime(time.Now())
 	claims := object{
 		"iss": "https://accounts.google.com",
 		"aud": audience,

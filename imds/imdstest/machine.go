@@ -40,6 +40,15 @@ type Machine struct {
 	// if that is less. Changing the lifetime replaces the current credentials.
 	CredentialLifetime time.Duration
 
+	// ClockOffset is how far the service's clock is ahead of the real one, or
+	// behind it if negative. It moves the Date header and the times that the
+	// service writes, such as when an event starts or a credential expires. The
+	// times in an [Event] and a [Request] stay in the real clock.
+	ClockOffset time.Duration
+
+	// NoDate leaves out the Date header, which every answer has otherwise.
+	NoDate bool
+
 	AWS       AWSSettings
 	Azure     AzureSettings
 	GCP       GCPSettings

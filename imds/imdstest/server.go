@@ -18,6 +18,7 @@ import (
 	"context"
 	"net/http"
 	"sync"
+	"time"
 )
 
 // A Server is one machine's metadata service. Make one with [NewAWS],
@@ -41,6 +42,7 @@ type Server struct {
 	sessions    sessions
 	credentials credentials
 	faults      []*injection
+	queueEnds   time.Time // when the requests in the queue will all have been served
 	log         requestLog
 	held        map[*call]context.CancelCauseFunc
 	socket      *socket

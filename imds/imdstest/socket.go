@@ -29,6 +29,7 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	sent, length := rep.framing()
+	w.Header()["Date"] = nil // or net/http would add its own to a reply that has none
 	maps.Copy(w.Header(), rep.header)
 	if length >= 0 {
 		w.Header().Set("Content-Length", strconv.Itoa(length))

@@ -10,8 +10,8 @@ import (
 )
 
 // Wrap returns a Server that puts the faults, the request log and both
-// transports around h, a metadata service of your own. It has no events, and
-// its Machine is unused.
+// transports around h, a metadata service of your own. It has no events. Its
+// Machine only decides the Date header, on answers to which h has given none.
 //
 // h's answer is sent when h returns, so it cannot stream. If h blocks, it must
 // return once its request's context is done.
