@@ -40,6 +40,7 @@ func Provider(opts *Options) imds.Provider {
 	tokenRequired := opts != nil && opts.DisableIMDSv1 || isTrue("AWS_EC2_METADATA_V1_DISABLED")
 	p := imds.Provider{
 		Cloud:            imds.AWS,
+		About:            about(),
 		EndpointOverride: strings.TrimSpace(os.Getenv("AWS_EC2_METADATA_SERVICE_ENDPOINT")),
 		Hedge:            250 * time.Millisecond,
 		// The limit is 1,024 packets a second, shared with DNS and NTP, and a

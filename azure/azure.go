@@ -52,6 +52,7 @@ func Provider(opts *Options) imds.Provider {
 	}
 	p := imds.Provider{
 		Cloud:           imds.Azure,
+		About:           about(),
 		Endpoints:       func() []string { return []string{"http://169.254.169.254"} },
 		Hedge:           time.Second,
 		Rate:            imds.Rate{Requests: 5, Per: time.Second},

@@ -32,6 +32,7 @@ type Options struct{}
 func Provider(_ *Options) imds.Provider {
 	return imds.Provider{
 		Cloud:            imds.GCP,
+		About:            about(),
 		Endpoints:        func() []string { return []string{"http://169.254.169.254", "http://[fd20:ce::254]"} },
 		EndpointOverride: os.Getenv("GCE_METADATA_HOST"),
 		Hedge:            250 * time.Millisecond,

@@ -21,6 +21,8 @@ const (
 // makes its call fail with [errors.ErrUnsupported].
 type Provider struct {
 	Cloud Cloud
+	// About describes the cloud to the command and to telemetry.
+	About About
 
 	// Err, if set, is a fault in the provider's configuration. If it matches
 	// ErrDisabled, every call fails with it; otherwise New does.

@@ -1,0 +1,51 @@
+package aws
+
+import "github.com/cloudmeta/cloudmeta/imds"
+
+func about() imds.About {
+	return imds.About{
+		Name:         "AWS",
+		Aliases:      []string{"ec2"},
+		SamplePath:   "/latest/meta-data/instance-id",
+		PrivateDirs:  []string{"/security-credentials/", "/macs/"},
+		TokenName:    "IMDSv2",
+		TokenRequest: "PUT /latest/api/token",
+		Advice: map[string]imds.Advice{
+			"connect_timeout": {
+				Cause: "Likely a firewall or network policy drops the packets. EC2 also drops them past 1,024 a second, DNS included.",
+			},
+			"hop_limit": {
+				Err:   ErrHopLimit,
+				Brief: "no IMDSv2 token, likely because of the hop limit",
+				Fix: `Raise the limit (to 3 behind Cilium or nested containers):
+  aws ec2 modify-instance-metadata-options --instance-id ID \
+    --http-put-response-hop-limit 2
+or run the pod with hostNetwork: true.`,
+			},
+			"token_refused": {
+				Cause: "Likely a proxy in front of the service, such as kiam or kube2iam, refuses the PUT or adds X-Forwarded-For to it.",
+			},
+			"switched_off": {
+				Fix: `Switch it on:
+  aws ec2 modify-instance-metadata-options --instance-id ID \
+    --http-endpoint enabled`,
+			},
+			"imdsv1_fallback": {
+				Brief:   "none given; IMDSv1 is in use",
+				Summary: "No IMDSv2 token is given, so reads fall back to IMDSv1. Programs that insist on IMDSv2 fail here.",
+				Fix:     "Let it pass PUT /latest/api/token unchanged before you require IMDSv2.",
+			},
+			"no_identity": {
+				Cause: "No IAM role is attached.",
+				Fix:   "Attach an instance profile that has a role.",
+			},
+			"credentials_expired": {
+				Cause: "Likely this machine's clock is wrong, or AWS has an outage, during which it goes on accepting them.",
+				Fix:   "Check the clock with date -u, and AWS's health dashboard.",
+			},
+		},
+		OTelAttributes: func(in imds.Instance) map[string]string {
+			return map[string]string{"cloud.platform": "aws_ec2", "host.image.id": in.Image}
+		},
+	}
+}
