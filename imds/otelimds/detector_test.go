@@ -3,15 +3,15 @@ package otelimds_test
 import (
 	"context"
 	"errors"
+	"maps"
 	"testing"
 	"testing/fstest"
 	"testing/synctest"
 	"time"
 
-	"github.com/google/go-cmp/cmp"
-	"go.opentelemetry.io/otel/attribute"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 	"go.opentelemetry.io/otel/sdk/resource"
-	semconv "go.opentelemetry.io/otel/semconv/v1.43.0"
 
 	"github.com/cloudmeta/cloudmeta"
 	"github.com/cloudmeta/cloudmeta/imds"
@@ -25,59 +25,79 @@ func detectorFor(t *testing.T, server *imdstest.Server, files fstest.MapFS) reso
 	return otelimds.NewDetector(cloudmeta.Providers(), &imds.Options{Transport: server, Host: files})
 }
 
+// A test in internal/compare checks these names against the newest semantic conventions.
 func TestDetectorAttributes(t *testing.T) {
 	gke := func() *imdstest.Server {
 		server := imdstest.NewGCP()
 		server.Update(func(m *imdstest.Machine) { m.GCP.WorkloadIdentity = true })
 		return server
 	}
-	type attrs = []attribute.KeyValue
+	type attrs = map[string]string
 	for name, tt := range map[string]struct {
 		server func() *imdstest.Server
 		want   func(imdstest.Machine) attrs // besides the account, zone and ID
 	}{
-		"aws": {imdstest.NewAWS, func(m imdstest.Machine) attrs {
+		"aws": {server: imdstest.NewAWS, want: func(m imdstest.Machine) attrs {
 			return attrs{
-				semconv.CloudProviderAWS, semconv.CloudPlatformAWSEC2, semconv.CloudRegion(m.Region),
-				semconv.HostName(m.Hostname), semconv.HostType(m.Type), semconv.HostImageID(m.Image),
+				"cloud.provider": "aws",
+				"cloud.platform": "aws_ec2",
+				"cloud.region":   m.Region,
+				"host.name":      m.Hostname,
+				"host.type":      m.Type,
+				"host.image.id":  m.Image,
 			}
 		}},
-		"azure": {imdstest.NewAzure, func(m imdstest.Machine) attrs {
+		"azure": {server: imdstest.NewAzure, want: func(m imdstest.Machine) attrs {
 			return attrs{
-				semconv.CloudProviderAzure, semconv.CloudPlatformAzureVM, semconv.CloudRegion(m.Region),
-				semconv.HostName(m.Hostname), semconv.HostType(m.Type), semconv.AzureResourceGroupName("demo-rg"),
-				semconv.CloudResourceID("/subscriptions/" + m.Account + "/resourceGroups/demo-rg/providers/Microsoft.Compute/virtualMachineScaleSets/web/virtualMachines/37"),
-				attribute.String("azure.vm.name", m.Name), attribute.String("azure.vm.size", m.Type), attribute.String("azure.vm.scaleset.name", "web"),
+				"cloud.provider":            "azure",
+				"cloud.platform":            "azure.vm",
+				"cloud.region":              m.Region,
+				"cloud.resource_id":         "/subscriptions/" + m.Account + "/resourceGroups/demo-rg/providers/Microsoft.Compute/virtualMachineScaleSets/web/virtualMachines/37",
+				"host.name":                 m.Hostname,
+				"host.type":                 m.Type,
+				"azure.resource_group.name": "demo-rg",
+				"azure.vm.name":             m.Name,
+				"azure.vm.size":             m.Type,
+				"azure.vm.scaleset.name":    "web",
 			}
 		}},
-		"gcp": {imdstest.NewGCP, func(m imdstest.Machine) attrs {
+		"gcp": {server: imdstest.NewGCP, want: func(m imdstest.Machine) attrs {
 			return attrs{
-				semconv.CloudProviderGCP, semconv.CloudPlatformGCPComputeEngine, semconv.CloudRegion(m.Region),
-				semconv.HostName(m.Name), semconv.HostType(m.Type), semconv.GCPGCEInstanceName(m.Name), semconv.GCPGCEInstanceHostname(m.Hostname),
+				"cloud.provider":            "gcp",
+				"cloud.platform":            "gcp_compute_engine",
+				"cloud.region":              m.Region,
+				"host.name":                 m.Name,
+				"host.type":                 m.Type,
+				"gcp.gce.instance.name":     m.Name,
+				"gcp.gce.instance.hostname": m.Hostname,
 			}
 		}},
-		"gke pod": {gke, func(m imdstest.Machine) attrs {
-			return attrs{semconv.CloudProviderGCP, semconv.CloudRegion(m.Region), semconv.HostName(m.Hostname)}
+		"gke pod": {server: gke, want: func(m imdstest.Machine) attrs {
+			return attrs{"cloud.provider": "gcp", "cloud.region": m.Region, "host.name": m.Hostname}
 		}},
-		"openstack": {imdstest.NewOpenStack, func(m imdstest.Machine) attrs {
+		"openstack": {server: imdstest.NewOpenStack, want: func(m imdstest.Machine) attrs {
 			return attrs{
-				semconv.CloudProviderKey.String("openstack"), semconv.CloudPlatformKey.String("openstack_nova"),
-				semconv.HostName(m.Hostname), semconv.HostType(m.Type),
+				"cloud.provider": "openstack",
+				"cloud.platform": "openstack_nova",
+				"host.name":      m.Hostname,
+				"host.type":      m.Type,
 			}
 		}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				server := tt.server()
-				got, err := detectorFor(t, server, fstest.MapFS{}).Detect(t.Context())
-				if err != nil {
-					t.Fatal(err)
-				}
+				detected, err := detectorFor(t, server, fstest.MapFS{}).Detect(t.Context())
+				require.NoError(t, err)
+
 				m := server.Machine()
-				want := append(tt.want(m), semconv.CloudAccountID(m.Account), semconv.CloudAvailabilityZone(m.Zone), semconv.HostID(m.ID))
-				if diff := cmp.Diff(encode(want...), encode(got.Attributes()...)); diff != "" {
-					t.Errorf("(-want +got):\n%s", diff)
+				want := attrs{"cloud.account.id": m.Account, "cloud.availability_zone": m.Zone, "host.id": m.ID}
+				maps.Copy(want, tt.want(m))
+				got := make(attrs)
+				for _, attr := range detected.Attributes() {
+					got[string(attr.Key)] = attr.Value.AsString()
 				}
+				assert.Equal(t, want, got)
 			})
 		})
 	}
@@ -86,7 +106,7 @@ func TestDetectorAttributes(t *testing.T) {
 func TestDetectorMergesWithAnySchema(t *testing.T) {
 	const schema = "https://opentelemetry.io/schemas/1.4.0"
 	got, err := resource.New(t.Context(), resource.WithSchemaURL(schema), resource.WithDetectors(detectorFor(t, imdstest.NewGCP(), fstest.MapFS{})))
-	if err != nil || got.SchemaURL() != schema || !got.Set().HasValue(semconv.HostIDKey) {
+	if err != nil || got.SchemaURL() != schema || !got.Set().HasValue("host.id") {
 		t.Errorf("got %v under %q, %v", got, got.SchemaURL(), err)
 	}
 }

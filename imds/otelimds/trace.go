@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	"go.opentelemetry.io/otel/attribute"
@@ -20,7 +21,7 @@ import (
 //
 // It fails only if the meter provider refuses an instrument.
 func NewTrace(opts *Options) (*imds.Trace, error) {
-	h, meter := &hooks{tracer: opts.tracer()}, opts.meter()
+	h, meter := &hooks{tracer: opts.tracer(), series: make(map[attemptSeries][]metric.AddOption)}, opts.meter()
 	var errs [3]error
 	h.duration, errs[0] = meter.Float64Histogram("cloudmeta.call.duration", metric.WithUnit("s"),
 		metric.WithDescription("Duration of calls to the metadata client, retries included."),
@@ -40,6 +41,16 @@ type hooks struct {
 	tracer              trace.Tracer
 	duration            metric.Float64Histogram
 	attempts, refreshes metric.Int64Counter
+
+	mu     sync.Mutex
+	series map[attemptSeries][]metric.AddOption // filled by attemptOptions
+}
+
+// enabled reports whether an instrument may record anything. Old versions of
+// OpenTelemetry have no Enabled method, so their instruments count as enabled.
+func enabled(ctx context.Context, instrument any) bool {
+	i, ok := instrument.(interface{ Enabled(context.Context) bool })
+	return !ok || i.Enabled(ctx)
 }
 
 // spanKey finds a call's own span. The current one could be the application's,
@@ -55,7 +66,7 @@ func (h *hooks) call(ctx context.Context, cloud imds.Cloud, op string) (context.
 	}
 	return ctx, func(result imds.CallResult) {
 		defer span.End()
-		if !span.IsRecording() && !h.duration.Enabled(ctx) {
+		if !span.IsRecording() && !enabled(ctx, h.duration) {
 			return
 		}
 		attrs := describe(cloud, op, result.Err)
@@ -75,22 +86,48 @@ func (h *hooks) call(ctx context.Context, cloud imds.Cloud, op string) (context.
 
 func (h *hooks) attempt(ctx context.Context, a imds.Attempt) {
 	span, traced := ctx.Value(spanKey{}).(trace.Span)
-	if !traced && !h.attempts.Enabled(ctx) {
+	if !traced && !enabled(ctx, h.attempts) {
 		return
 	}
-	attrs := describe(a.Cloud, a.Op, a.Err)
-	if a.Status != 0 {
-		attrs = append(attrs, attribute.Int("http.response.status_code", a.Status))
-	}
-	h.attempts.Add(ctx, 1, metric.WithAttributes(attrs...))
+	h.attempts.Add(ctx, 1, h.attemptOptions(a)...)
 	if traced {
-		span.AddEvent("cloudmeta.attempt", trace.WithAttributes(attrs...), trace.WithAttributes(
+		span.AddEvent("cloudmeta.attempt", trace.WithAttributes(describeAttempt(a)...), trace.WithAttributes(
 			attribute.String("http.request.method", a.Method),
 			attribute.String("url.path", a.Path),
 			attribute.Int("http.request.resend_count", a.Number-1),
 			attribute.Float64("cloudmeta.attempt.duration", a.Duration.Seconds()),
 		))
 	}
+}
+
+// An attemptSeries identifies one series of the cloudmeta.attempts metric.
+type attemptSeries struct {
+	cloud         imds.Cloud
+	op, errorKind string
+	status        int
+}
+
+// attemptOptions returns the attributes to count a request under. They are built
+// once for each series, so that counting a poll allocates nothing even where
+// OpenTelemetry is too old to say that the counter is unused.
+func (h *hooks) attemptOptions(a imds.Attempt) []metric.AddOption {
+	key := attemptSeries{cloud: a.Cloud, op: a.Op, errorKind: imds.ErrorKind(a.Err), status: a.Status}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	options, ok := h.series[key]
+	if !ok {
+		options = []metric.AddOption{metric.WithAttributes(describeAttempt(a)...)}
+		h.series[key] = options
+	}
+	return options
+}
+
+func describeAttempt(a imds.Attempt) []attribute.KeyValue {
+	attrs := describe(a.Cloud, a.Op, a.Err)
+	if a.Status != 0 {
+		attrs = append(attrs, attribute.Int("http.response.status_code", a.Status))
+	}
+	return attrs
 }
 
 func (h *hooks) refresh(ctx context.Context, r imds.Refresh) {
