@@ -1,8 +1,8 @@
 // Package awssdk connects an [imds.Client] to the AWS SDK for Go v2.
 //
-// [NewCredentialsProvider] signs the SDK's requests with the instance's role.
-// [NewIMDSClient] stands in for the SDK's own metadata client. With a client for
-// another cloud, every call of either fails with [imds.ErrInvalid].
+// [NewCredentialsProvider] gives the SDK the keys of the instance's role.
+// [NewIMDSClient] replaces the SDK's own metadata client. Both need a client for
+// AWS: with any other, every call fails with [imds.ErrInvalid].
 package awssdk
 
 import (
@@ -11,8 +11,9 @@ import (
 	"github.com/cloudmeta/cloudmeta/imds"
 )
 
-// check matters most on OpenStack, which serves EC2's paths with other meanings.
-func check(client *imds.Client, op string) error {
+// checkClient returns an error unless client is for AWS. Without it, a client for
+// OpenStack would seem to work, since OpenStack serves EC2's paths too.
+func checkClient(client *imds.Client, op string) error {
 	switch {
 	case client == nil:
 		return &imds.Error{Op: op, Err: fmt.Errorf("%w: awssdk was given no client", imds.ErrInvalid)}

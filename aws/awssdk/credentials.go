@@ -9,9 +9,9 @@ import (
 	"github.com/cloudmeta/cloudmeta/imds"
 )
 
-// recheck is how long the SDK may keep keys that are due for renewal. Its visits
-// cost no request, since the client spaces out its own.
-const recheck = time.Second
+// recheckInterval is how long the SDK may cache keys that are due for renewal.
+// It can be short because the client answers from memory and limits its own requests.
+const recheckInterval = time.Second
 
 // A CredentialsProvider is an [aws.CredentialsProvider] for the instance's role.
 // It is safe for concurrent use, with or without an [aws.CredentialsCache].
@@ -19,9 +19,9 @@ type CredentialsProvider struct {
 	client *imds.Client
 }
 
-// The provider has neither HandleFailToRefresh nor UsesRefreshLifecycle. The
-// client rides out an outage without an error, so all they could hide is the
-// error that matters: that the role is gone.
+// The provider leaves out the SDK's optional HandleFailToRefresh and
+// UsesRefreshLifecycle methods on purpose. The client already serves cached keys
+// during an outage, so they would only hide real errors, such as a removed role.
 var (
 	_ aws.CredentialsProvider                     = (*CredentialsProvider)(nil)
 	_ aws.AdjustExpiresByCredentialsCacheStrategy = (*CredentialsProvider)(nil)
@@ -35,21 +35,22 @@ func NewCredentialsProvider(client *imds.Client) *CredentialsProvider {
 
 // Retrieve returns the role's keys, as [imds.Client.Credentials] does.
 //
-// Their Expires is when the SDK should ask again, which is the only schedule
-// that its cache knows. That is [imds.Credentials.RefreshAt], or a second from
-// now once that has passed. So the SDK keeps signing through an outage, even
-// with expired keys, as AWS intends. The client has the true expiry.
+// Expires is not the keys' true expiry, which [imds.Client.Credentials] reports.
+// The SDK's cache calls Retrieve again only at Expires, so it is set to
+// [imds.Credentials.RefreshAt], or to a second from now once that has passed.
+// During an outage the SDK therefore keeps signing, even with expired keys, as
+// AWS intends.
 func (p *CredentialsProvider) Retrieve(ctx context.Context) (aws.Credentials, error) {
-	if err := check(p.client, "credentials"); err != nil {
+	if err := checkClient(p.client, "credentials"); err != nil {
 		return aws.Credentials{}, err
 	}
 	keys, err := p.client.Credentials(ctx, nil)
 	if err != nil {
 		return aws.Credentials{}, err
 	}
-	askAgain := keys.RefreshAt
-	if now := time.Now().Round(0); !askAgain.After(now) {
-		askAgain = now.Add(recheck)
+	refreshAt := keys.RefreshAt
+	if now := time.Now().Round(0); !refreshAt.After(now) {
+		refreshAt = now.Add(recheckInterval)
 	}
 	return aws.Credentials{
 		AccessKeyID:     keys.AccessKeyID,
@@ -57,12 +58,13 @@ func (p *CredentialsProvider) Retrieve(ctx context.Context) (aws.Credentials, er
 		SessionToken:    keys.SessionToken.Reveal(),
 		Source:          "cloudmeta",
 		CanExpire:       true,
-		Expires:         askAgain,
+		Expires:         refreshAt,
 	}, nil
 }
 
-// AdjustExpiresBy makes the SDK's cache ignore its ExpiryWindow. Expires is early
-// already, and a window on top could make the keys look expired on arrival.
+// AdjustExpiresBy makes the SDK's cache ignore its ExpiryWindow. Retrieve
+// already sets Expires early, and moving it earlier still could make new keys
+// look expired.
 func (p *CredentialsProvider) AdjustExpiresBy(keys aws.Credentials, _ time.Duration) (aws.Credentials, error) {
 	return keys, nil
 }

@@ -17,20 +17,21 @@ import (
 	"github.com/cloudmeta/cloudmeta/imds"
 )
 
-// NewIMDSClient returns the SDK's own metadata client, with every read sent
-// through [imds.Client.Get]. It opens no socket of its own: the endpoint, session
-// token, retries, time limit and breaker are all the client's. Like Get, it
+// NewIMDSClient returns the SDK's own metadata client, set up to send every read
+// through [imds.Client.Get]. It opens no connection itself: client supplies the
+// endpoint, session token, retries, timeout and circuit breaker. Like Get, it
 // caches nothing.
 //
-// An error matches the client's, such as [imds.ErrNotFound]. As with the SDK's
-// usual client, it also holds a [smithyhttp.ResponseError] if the service gave a
-// status of failure, a [smithy.CanceledError] if the context ended without one,
-// and otherwise a [smithyhttp.RequestSendError].
+// Its errors wrap those of client, such as [imds.ErrNotFound]. They also wrap the
+// type that the SDK's usual client would return: a [smithyhttp.ResponseError] if
+// the service sent an error status, a [smithy.CanceledError] if the context ended
+// without such a status, and otherwise a [smithyhttp.RequestSendError].
 func NewIMDSClient(client *imds.Client) *ec2imds.Client {
 	return ec2imds.New(ec2imds.Options{
-		// The relay is the last step before the HTTP client, and never calls it.
+		// The forwarder is the last middleware. It answers every request itself, so
+		// the HTTP client below is never called.
 		APIOptions: []func(*middleware.Stack) error{func(stack *middleware.Stack) error {
-			return stack.Deserialize.Add(relay{client}, middleware.After)
+			return stack.Deserialize.Add(forwarder{client}, middleware.After)
 		}},
 		HTTPClient: smithyhttp.ClientDoFunc(func(*http.Request) (*http.Response, error) {
 			return nil, fmt.Errorf("%w: an option removed awssdk's middleware", imds.ErrInvalid)
@@ -45,44 +46,46 @@ func NewIMDSClient(client *imds.Client) *ec2imds.Client {
 	})
 }
 
-// A relay answers the SDK's requests in place of its HTTP client, whose every
-// error the SDK would take for a broken connection.
-type relay struct {
+// A forwarder is SDK middleware that answers requests from an imds.Client. It is
+// not an HTTP client because the SDK treats every error from one of those as a
+// broken connection.
+type forwarder struct {
 	client *imds.Client
 }
 
-func (relay) ID() string { return "cloudmeta" }
+func (forwarder) ID() string { return "cloudmeta" }
 
-func (r relay) HandleDeserialize(ctx context.Context, in middleware.DeserializeInput, _ middleware.DeserializeHandler) (middleware.DeserializeOutput, middleware.Metadata, error) {
-	resp, err := r.answer(ctx, in.Request)
+func (r forwarder) HandleDeserialize(ctx context.Context, in middleware.DeserializeInput, _ middleware.DeserializeHandler) (middleware.DeserializeOutput, middleware.Metadata, error) {
+	resp, err := r.respond(ctx, in.Request)
 	if err != nil {
-		// The SDK drops the cause of a failure that has no response, or one of 401.
-		resp, err = response(0, nil), sdkError(ctx, err)
+		// The SDK discards the error if the response is nil or has status 401, so
+		// return an empty response with it.
+		resp, err = newResponse(0, nil), toSDKError(ctx, err)
 	}
 	return middleware.DeserializeOutput{RawResponse: resp}, middleware.Metadata{}, err
 }
 
-func (r relay) answer(ctx context.Context, request any) (*smithyhttp.Response, error) {
+func (r forwarder) respond(ctx context.Context, request any) (*smithyhttp.Response, error) {
 	req, ok := request.(*smithyhttp.Request)
 	switch {
 	case !ok:
 		return nil, fmt.Errorf("%w: a request of type %T", errors.ErrUnsupported, request)
 	case req.Method == http.MethodPut && req.URL.Path == "/latest/api/token":
-		// The SDK insists on a token, but the real one stays with the client.
-		resp := response(http.StatusOK, []byte("unused"))
+		// The SDK needs a session token, so give it a dummy. The client keeps the real one.
+		resp := newResponse(http.StatusOK, []byte("unused"))
 		resp.Header.Set("X-Aws-Ec2-Metadata-Token-Ttl-Seconds", "21600")
 		return resp, nil
 	case req.Method != http.MethodGet:
 		return nil, fmt.Errorf("%w: a %s request", errors.ErrUnsupported, req.Method)
 	}
-	if err := check(r.client, "get"); err != nil {
+	if err := checkClient(r.client, "get"); err != nil {
 		return nil, err
 	}
 	body, err := r.client.Get(ctx, req.URL.Path)
-	return response(http.StatusOK, body), err
+	return newResponse(http.StatusOK, body), err
 }
 
-func response(status int, body []byte) *smithyhttp.Response {
+func newResponse(status int, body []byte) *smithyhttp.Response {
 	return &smithyhttp.Response{Response: &http.Response{
 		StatusCode: status, Status: fmt.Sprint(status, " ", http.StatusText(status)),
 		Proto: "HTTP/1.1", ProtoMajor: 1, ProtoMinor: 1, Header: http.Header{},
@@ -90,19 +93,20 @@ func response(status int, body []byte) *smithyhttp.Response {
 	}}
 }
 
-// sdkError wraps err in the type that the SDK's callers look for.
-func sdkError(ctx context.Context, err error) error {
+// toSDKError wraps err in the type that the SDK's callers look for.
+func toSDKError(ctx context.Context, err error) error {
 	status := 0
 	if e := (*imds.Error)(nil); errors.As(err, &e) {
 		status = e.Status
 	}
 	if status == http.StatusNotFound && !errors.Is(err, imds.ErrNotFound) {
-		// The token request got it. Callers would read 404 as "no Spot notice".
+		// This 404 came from the token request. Callers would take it to mean that
+		// the key is absent, for example that there is no Spot notice.
 		status = http.StatusForbidden
 	}
 	switch {
 	case status >= http.StatusMultipleChoices:
-		return &smithyhttp.ResponseError{Response: response(status, nil), Err: err}
+		return &smithyhttp.ResponseError{Response: newResponse(status, nil), Err: err}
 	case ctx.Err() != nil:
 		return &smithy.CanceledError{Err: err}
 	}

@@ -23,8 +23,8 @@ type TokenCredential struct {
 var _ azcore.TokenCredential = (*TokenCredential)(nil)
 
 // NewTokenCredential returns a credential that reads from client. It does no
-// I/O. Opts chooses the identity, and nil is the VM's default one. Its Scopes
-// serve only a request that names none.
+// I/O. The options choose the identity; nil means the VM's default identity.
+// Their Scopes are used only when a token request has no scopes of its own.
 func NewTokenCredential(client *imds.Client, opts *imds.CredentialsOptions) *TokenCredential {
 	c := &TokenCredential{client: client}
 	if opts != nil {
@@ -36,18 +36,19 @@ func NewTokenCredential(client *imds.Client, opts *imds.CredentialsOptions) *Tok
 
 // GetToken returns a token for exactly one scope, as [imds.Client.Credentials]
 // does. RefreshOn is [imds.Credentials.RefreshAt], so the SDK's bearer-token
-// policy comes back when the client is ready to renew.
+// policy asks again when the token is due for renewal.
 //
 // TenantID and EnableCAE are ignored, since a managed identity has one tenant
-// and the service takes neither. Claims cannot be met, and are
-// [errors.ErrUnsupported]. A client for another cloud is [imds.ErrInvalid].
+// and the service accepts neither setting. A request with Claims fails with
+// [errors.ErrUnsupported]. If the client is for another cloud, GetToken fails
+// with [imds.ErrInvalid].
 func (c *TokenCredential) GetToken(ctx context.Context, request policy.TokenRequestOptions) (azcore.AccessToken, error) {
 	opts := c.opts
 	if len(request.Scopes) > 0 {
 		opts.Scopes = request.Scopes
 	}
-	refuse := func(kind error, why string) (azcore.AccessToken, error) {
-		e := &imds.Error{Op: "credentials", Err: fmt.Errorf("%w: %s", kind, why)}
+	fail := func(kind error, reason string) (azcore.AccessToken, error) {
+		e := &imds.Error{Op: "credentials", Err: fmt.Errorf("%w: %s", kind, reason)}
 		if c.client != nil {
 			e.Cloud = c.client.Cloud()
 		}
@@ -55,13 +56,14 @@ func (c *TokenCredential) GetToken(ctx context.Context, request policy.TokenRequ
 	}
 	switch {
 	case c.client == nil || c.client.Cloud() != imds.Azure:
-		// Another cloud's token would be sent to Azure.
-		return refuse(imds.ErrInvalid, "azuresdk needs a client for Azure")
+		// Without this check, the SDK would send another cloud's token to Azure.
+		return fail(imds.ErrInvalid, "azuresdk needs a client for Azure")
 	case len(opts.Scopes) == 0:
-		// The client's default is Resource Manager, too strong a token to guess at.
-		return refuse(imds.ErrInvalid, "the token request names no scope")
+		// The client would default to a Resource Manager token, which is too
+		// powerful to hand to a caller that did not ask for it.
+		return fail(imds.ErrInvalid, "the token request names no scope")
 	case request.Claims != "":
-		return refuse(errors.ErrUnsupported, "a managed identity cannot answer a claims challenge")
+		return fail(errors.ErrUnsupported, "a managed identity cannot answer a claims challenge")
 	}
 	token, err := c.client.Credentials(ctx, &opts)
 	if err != nil {

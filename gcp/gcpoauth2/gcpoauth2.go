@@ -14,11 +14,11 @@ import (
 )
 
 const (
-	// margin is how long before its Expiry oauth2 stops using a token.
-	margin = 10 * time.Second
-	// recheck is how long oauth2 may keep a token that is due for renewal. Its
-	// visits cost no request, since the client spaces out its own.
-	recheck = time.Second
+	// expiryMargin is how long before a token's Expiry oauth2 stops using it.
+	expiryMargin = 10 * time.Second
+	// recheckInterval is how long oauth2 may cache a token that is due for renewal.
+	// It can be short because the client answers from memory and limits its own requests.
+	recheckInterval = time.Second
 )
 
 // A TokenSource is an [oauth2.TokenSource] for a VM's service account. It is safe
@@ -30,8 +30,8 @@ type TokenSource struct {
 
 var _ oauth2.TokenSource = (*TokenSource)(nil)
 
-// NewTokenSource returns a source that reads from client. It does no I/O. Opts
-// chooses the service account and scopes, and nil is the VM's own.
+// NewTokenSource returns a source that reads from client. It does no I/O. The
+// options choose the service account and scopes; nil means the VM's defaults.
 func NewTokenSource(client *imds.Client, opts *imds.CredentialsOptions) *TokenSource {
 	s := &TokenSource{client: client}
 	if opts != nil {
@@ -42,15 +42,16 @@ func NewTokenSource(client *imds.Client, opts *imds.CredentialsOptions) *TokenSo
 }
 
 // Token returns an access token, as [imds.Client.Credentials] does. It waits for
-// at most [imds.Options.Timeout], or until the client is closed. A client for
-// another cloud is [imds.ErrInvalid].
+// at most [imds.Options.Timeout], or until the client is closed. If the client is
+// for another cloud, Token fails with [imds.ErrInvalid].
 //
-// Expiry is the only schedule that oauth2's cache knows, so it is set to bring
-// the cache back at [imds.Credentials.RefreshAt], or in a second once that has
-// passed. It is never later than the true expiry, which the client has.
+// The token's Expiry may be earlier than the true expiry, which
+// [imds.Client.Credentials] reports, and is never later. The cache in oauth2 goes
+// by Expiry alone, so it is set to make the cache ask again at
+// [imds.Credentials.RefreshAt], or in a second once that has passed.
 func (s *TokenSource) Token() (*oauth2.Token, error) {
 	if s.client == nil || s.client.Cloud() != imds.GCP {
-		// Another cloud's token would be sent to Google.
+		// Without this check, oauth2 would send another cloud's token to Google.
 		e := &imds.Error{Op: "credentials", Err: fmt.Errorf("%w: gcpoauth2 needs a client for GCP", imds.ErrInvalid)}
 		if s.client != nil {
 			e.Cloud = s.client.Cloud()
@@ -61,11 +62,11 @@ func (s *TokenSource) Token() (*oauth2.Token, error) {
 	if err != nil {
 		return nil, err
 	}
-	askAgain := token.RefreshAt
-	if now := time.Now().Round(0); !askAgain.After(now) {
-		askAgain = now.Add(recheck)
+	refreshAt := token.RefreshAt
+	if now := time.Now().Round(0); !refreshAt.After(now) {
+		refreshAt = now.Add(recheckInterval)
 	}
-	expiry := askAgain.Add(margin)
+	expiry := refreshAt.Add(expiryMargin)
 	if expiry.After(token.Expires) {
 		expiry = token.Expires
 	}
