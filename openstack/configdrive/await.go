@@ -10,16 +10,22 @@ import (
 )
 
 const (
-	maxAbandoned  = 4
-	abandonedPoll = 50 * time.Millisecond
+	// maxAbandoned is how many abandoned operations a device may have before new
+	// ones have to wait.
+	maxAbandoned = 4
+
+	capacityPollInterval = 50 * time.Millisecond
 )
 
-// A device identifies something that can block, across calls and Drives.
+// A device identifies a file or device whose reads can block. It is the same for
+// every call and every Drive that uses that file.
 type device struct {
 	host any // comparable; nil for this machine
 	name string
 }
 
+// deviceOn returns the device for a name on host. A device is a map key, so a host
+// that is not comparable is identified by its address or, failing that, its type.
 func deviceOn(host fs.FS, name string) device {
 	switch v := reflect.ValueOf(host); {
 	case v.Comparable():
@@ -33,57 +39,58 @@ func deviceOn(host fs.FS, name string) device {
 
 // abandoned counts, for each device, the operations that outlived their
 // callers and are still running. It is global because a caller that retries
-// Open or Find has no Drive to keep the count in. It is polled, and holds no
-// channel, because one cannot be shared between testing/synctest bubbles.
-var abandoned = ledger{counts: map[device]int{}}
+// Open or Find has no Drive to keep the count in. Waiters poll it, because a
+// global channel could not be shared between testing/synctest bubbles.
+var abandoned = deviceCounter{counts: map[device]int{}}
 
-type ledger struct {
+type deviceCounter struct {
 	mu     sync.Mutex
 	counts map[device]int
 }
 
-func (l *ledger) add(dev device, n int) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.counts[dev] += n; l.counts[dev] == 0 {
-		delete(l.counts, dev)
+func (c *deviceCounter) add(dev device, n int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.counts[dev] += n; c.counts[dev] == 0 {
+		delete(c.counts, dev)
 	}
 }
 
-func (l *ledger) full(dev device) bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.counts[dev] >= maxAbandoned
+func (c *deviceCounter) atLimit(dev device) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.counts[dev] >= maxAbandoned
 }
 
-// admit waits until another operation may be started on dev.
-func admit(ctx context.Context, dev device) error {
-	for abandoned.full(dev) {
+// waitForCapacity waits until dev has fewer than maxAbandoned abandoned operations.
+func waitForCapacity(ctx context.Context, dev device) error {
+	for abandoned.atLimit(dev) {
 		select {
-		case <-time.After(abandonedPoll):
+		case <-time.After(capacityPollInterval):
 		case <-ctx.Done():
 		}
 		if ctx.Err() != nil {
-			return noAnswer(ctx)
+			return noAnswerError(ctx)
 		}
 	}
 	return ctx.Err()
 }
 
-// await runs work in a goroutine and waits for it or for the end of ctx. A
-// good result that comes too late goes to discard, if that is not nil.
+// await runs work in a goroutine and waits for it or for the end of ctx. If
+// ctx ends first, the operation is abandoned: it keeps running, and if it later
+// succeeds, its result is passed to discard, which may be nil.
 func await[T any](ctx context.Context, dev device, work func() (T, error), discard func(T)) (T, error) {
 	var (
-		value T
-		err   error
-		done  = make(chan struct{}) // unbuffered, so that exactly one side owns value
-		left  = make(chan struct{})
+		value      T
+		err        error
+		done       = make(chan struct{}) // unbuffered, so that exactly one side owns value
+		callerGone = make(chan struct{})
 	)
 	go func() {
 		value, err = work()
 		select {
 		case done <- struct{}{}:
-		case <-left:
+		case <-callerGone:
 			if err == nil && discard != nil {
 				discard(value)
 			}
@@ -95,12 +102,12 @@ func await[T any](ctx context.Context, dev device, work func() (T, error), disca
 		return value, err
 	case <-ctx.Done():
 		abandoned.add(dev, 1)
-		close(left)
+		close(callerGone)
 		var zero T
-		return zero, noAnswer(ctx)
+		return zero, noAnswerError(ctx)
 	}
 }
 
-func noAnswer(ctx context.Context) error {
+func noAnswerError(ctx context.Context) error {
 	return fmt.Errorf("no answer from the device: %w", ctx.Err())
 }

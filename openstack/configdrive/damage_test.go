@@ -117,7 +117,7 @@ func TestRandomDamage(t *testing.T) {
 			var targets []int64 // the blank remainder of a sector is seldom read
 			for _, e := range readsFor(data, userData) {
 				for off := e.off; off < e.off+e.size; off++ {
-					if !isBlank(data[off : off+4]) {
+					if !allZero(data[off : off+4]) {
 						targets = append(targets, off)
 					}
 				}

@@ -9,9 +9,9 @@
 // # Limits
 //
 // A file may be 16 MiB, a directory of a volume 2 MiB, and a compressed image
-// 128 MiB once unpacked. Past that the error is [ErrMalformed]. Memory follows
-// the file being read, whatever the size of the device. A compressed image is
-// unpacked once, and only the parts that are not blank are kept.
+// 128 MiB once unpacked. Anything larger gives [ErrMalformed]. Memory use
+// depends on the size of the file being read, not on that of the device. A
+// compressed image is unpacked once, and its runs of zeros are not stored.
 //
 // # Damage
 //
@@ -27,6 +27,6 @@
 //
 // A read from a device cannot be interrupted. When the context ends first, the
 // call returns and leaves a goroutine behind until the device answers. Once a
-// device holds four of those, further calls wait for one to finish instead of
-// starting another.
+// device has four such goroutines, further calls wait for one to finish instead
+// of starting another.
 package configdrive

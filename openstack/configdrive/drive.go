@@ -11,12 +11,14 @@ import (
 )
 
 const (
-	maxReads  = 4 // at once on a Drive: each blocked read holds a thread
+	// maxReads limits a Drive's concurrent reads, since each blocked read holds a thread.
+	maxReads = 4
+	// closeWait is how long Close waits for a blocked device.
 	closeWait = 100 * time.Millisecond
 )
 
 // A tree holds a drive's files. Its methods take valid io/fs paths, are safe
-// for concurrent use, and may block for good.
+// for concurrent use, and may block forever.
 type tree interface {
 	stat(name string) (fileInfo, error)
 	readFile(name string) ([]byte, error)
@@ -31,17 +33,17 @@ type Drive struct {
 	tree   tree
 	closer io.Closer // nil if nothing is held open
 
-	slots    chan struct{}   // one element for each read under way
-	lifetime context.Context // ends at Close
-	end      context.CancelFunc
+	readSlots   chan struct{}   // a semaphore, with one element for each running read
+	lifetime    context.Context // ends at Close
+	endLifetime context.CancelFunc
 
-	mu      sync.Mutex // guards readers, and orders it with the end of lifetime
-	readers int        // after Close, the last one out closes closer
+	mu      sync.Mutex // guards readers; also held while ending lifetime
+	readers int        // running reads; after Close, the last to finish closes the device
 }
 
 func newDrive(path string, dev device, t tree, closer io.Closer) *Drive {
-	d := &Drive{path: path, device: dev, tree: t, closer: closer, slots: make(chan struct{}, maxReads)}
-	d.lifetime, d.end = context.WithCancel(context.Background())
+	d := &Drive{path: path, device: dev, tree: t, closer: closer, readSlots: make(chan struct{}, maxReads)}
+	d.lifetime, d.endLifetime = context.WithCancel(context.Background())
 	return d
 }
 
@@ -74,12 +76,12 @@ func (d *Drive) ReadDirContext(ctx context.Context, name string) ([]fs.DirEntry,
 }
 
 // Close releases the drive, and makes pending and later calls fail with
-// [fs.ErrClosed]. A blocked device is released whenever it answers: Close
-// waits for it no longer than 100 ms. Closing again does nothing.
+// [fs.ErrClosed]. Close waits at most 100 ms for a blocked device, which is then
+// closed in the background once it answers. Closing again does nothing.
 func (d *Drive) Close() error {
 	d.mu.Lock()
 	idle := d.lifetime.Err() == nil && d.readers == 0
-	d.end()
+	d.endLifetime()
 	d.mu.Unlock()
 	if !idle || d.closer == nil {
 		return nil
@@ -94,7 +96,7 @@ func (d *Drive) Close() error {
 	return err
 }
 
-// read runs one operation on d's tree within ctx and d's lifetime.
+// read runs one operation on d's tree. It returns early if ctx ends or d is closed.
 func read[T any](ctx context.Context, d *Drive, op, name string, work func(string) (T, error)) (T, error) {
 	var value T
 	if !fs.ValidPath(name) {
@@ -104,10 +106,10 @@ func read[T any](ctx context.Context, d *Drive, op, name string, work func(strin
 	defer cancel()
 	defer context.AfterFunc(d.lifetime, cancel)()
 
-	err := d.acquire(ctx)
+	err := d.beginRead(ctx)
 	if err == nil {
 		value, err = await(ctx, d.device, func() (T, error) {
-			defer d.release()
+			defer d.endRead()
 			return work(name)
 		}, nil)
 	}
@@ -117,46 +119,48 @@ func read[T any](ctx context.Context, d *Drive, op, name string, work func(strin
 	case d.lifetime.Err() != nil:
 		err = fs.ErrClosed
 	case errors.Is(err, fs.ErrNotExist):
-		err = fs.ErrNotExist // bare, for os.IsNotExist
+		err = fs.ErrNotExist // not wrapped, so that os.IsNotExist recognizes it
 	default:
 		err = fmt.Errorf("on %s: %w", d.path, withoutPath(err))
 	}
 	return value, &fs.PathError{Op: op, Path: name, Err: err}
 }
 
-func (d *Drive) acquire(ctx context.Context) error {
-	if err := admit(ctx, d.device); err != nil {
+// beginRead waits until another read may start. If it succeeds, the caller must
+// call endRead.
+func (d *Drive) beginRead(ctx context.Context) error {
+	if err := waitForCapacity(ctx, d.device); err != nil {
 		return err
 	}
 	select {
-	case d.slots <- struct{}{}:
+	case d.readSlots <- struct{}{}:
 	case <-ctx.Done():
-		return noAnswer(ctx)
+		return noAnswerError(ctx)
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.lifetime.Err() != nil {
-		<-d.slots
+		<-d.readSlots
 		return fs.ErrClosed
 	}
 	d.readers++
 	return nil
 }
 
-func (d *Drive) release() {
+func (d *Drive) endRead() {
 	d.mu.Lock()
 	d.readers--
 	last := d.readers == 0 && d.lifetime.Err() != nil
 	d.mu.Unlock()
-	<-d.slots
+	<-d.readSlots
 	if last {
-		d.discard()
+		d.closeDevice()
 	}
 }
 
-// discard closes the device in the calling goroutine, which may block.
-func (d *Drive) discard() {
+// closeDevice closes the device in the calling goroutine, which may block.
+func (d *Drive) closeDevice() {
 	if d.closer != nil {
-		_ = d.closer.Close() // nothing was written, and nobody is left to tell
+		_ = d.closer.Close() // the device is read-only, and no caller is waiting for the error
 	}
 }

@@ -22,7 +22,7 @@ var (
 
 	errFileTooLarge = malformed("file is larger than the limit of %d MiB", maxFileSize>>20)
 	errDirTooLarge  = malformed("directory is larger than the limit of %d MiB", maxDirSize>>20)
-	errIrregular    = malformed("not a plain file")
+	errNotRegular   = malformed("not a plain file")
 )
 
 const (
@@ -31,16 +31,17 @@ const (
 	maxImageSize = 128 << 20
 )
 
-// malformed must be given no text from the drive, not even a name: a damaged
-// directory can point into a file that holds secrets.
+// malformed returns an error that matches ErrMalformed. Never pass it text from
+// the drive, not even a file name: a damaged directory can point into a file that
+// holds secrets.
 func malformed(format string, args ...any) error {
 	return fmt.Errorf("%w: %s", ErrMalformed, fmt.Sprintf(format, args...))
 }
 
-// withoutPath drops the host's spelling of a path, for callers that name it
+// withoutPath removes an outer fs.PathError, for callers that add the path
 // themselves.
 func withoutPath(err error) error {
-	if pathErr, ok := err.(*fs.PathError); ok { //nolint:errorlint // a wrapper's own text must be kept
+	if pathErr, ok := err.(*fs.PathError); ok { //nolint:errorlint // errors.As would also drop the text of any outer wrapper
 		return pathErr.Err
 	}
 	return err

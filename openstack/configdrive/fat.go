@@ -8,24 +8,24 @@ import (
 const (
 	bootSectorSize = 512
 	firstCluster   = 2
-	fixedRoot      = -1 // the start of a root directory that is not in a cluster
+	fixedRootStart = -1 // stands for the FAT12 or FAT16 root directory, which is in no cluster
 )
 
-// fat is a FAT12, FAT16 or FAT32 volume. Offsets and sizes are in bytes.
+// A fat is a FAT12, FAT16 or FAT32 volume. Offsets and sizes are in bytes.
 type fat struct {
 	img         image
-	width       int64   // bits in a table entry: 12, 16 or 32
+	entryBits   int64   // bits in a table entry: 12, 16 or 32
 	tables      []int64 // the allocation table, and its mirror if there is one
 	tableSize   int64
 	root        extent // FAT12 and FAT16 only
-	rootStart   int64
-	data        int64 // where the first cluster is
+	rootStart   int64  // the root directory's first cluster, or fixedRootStart
+	dataOffset  int64  // where the first cluster is
 	clusterSize int64
 	clusters    int64
 }
 
-// isFAT reports whether boot is a FAT boot sector, or what is left of a config
-// drive's.
+// isFAT reports whether boot is a FAT boot sector. A damaged one counts too if it
+// still has a config drive's label.
 func isFAT(boot []byte) bool {
 	if len(boot) < bootSectorSize {
 		return false
@@ -36,6 +36,7 @@ func isFAT(boot []byte) bool {
 
 func isSectorSize(n uint16) bool { return n >= 512 && n <= 4096 && bits.OnesCount16(n) == 1 }
 
+// hasBootLabel looks for the label where FAT12 and FAT16 keep it, and where FAT32 does.
 func hasBootLabel(boot []byte) bool { return isDriveLabel(boot[43:54]) || isDriveLabel(boot[71:82]) }
 
 func openFAT(img image, boot []byte) (v *volume, labeled bool, err error) {
@@ -76,15 +77,15 @@ func parseBootSector(img image, boot []byte) (*fat, error) {
 		return nil, errDamaged
 	}
 
-	f := &fat{img: img, tableSize: tableSectors * sector, clusterSize: int64(perCluster) * sector, rootStart: fixedRoot}
+	f := &fat{img: img, tableSize: tableSectors * sector, clusterSize: int64(perCluster) * sector, rootStart: fixedRootStart}
 	first := reserved * sector
 	f.tables = []int64{first, first + f.tableSize}[:min(tables, 2)]
 	f.root = extent{first + tables*f.tableSize, rootEntries * slotSize}
-	f.data = f.root.off + (f.root.size+sector-1)/sector*sector
-	f.clusters = (sectors*sector - f.data) / f.clusterSize
+	f.dataOffset = f.root.off + (f.root.size+sector-1)/sector*sector
+	f.clusters = (sectors*sector - f.dataOffset) / f.clusterSize
 	switch {
 	case isFAT32:
-		f.width, f.rootStart = 32, int64(le.Uint32(boot[44:]))
+		f.entryBits, f.rootStart = 32, int64(le.Uint32(boot[44:]))
 		if unmirrored, active := boot[40]&0x80 != 0, int64(boot[40]&0x0f); unmirrored {
 			if active >= tables {
 				return nil, errDamaged
@@ -92,21 +93,22 @@ func parseBootSector(img image, boot []byte) (*fat, error) {
 			f.tables = []int64{first + active*f.tableSize}
 		}
 	case f.clusters < 4085:
-		f.width = 12
+		f.entryBits = 12
 	default:
-		f.width = 16
+		f.entryBits = 16
 	}
-	// Only clusters that the table has room for, and can number, exist.
-	f.clusters = min(f.clusters, f.tableSize*8/f.width-firstCluster, f.mask()-8-firstCluster)
+	// A cluster is usable only if the table has an entry for it, and its number is
+	// below the reserved values.
+	f.clusters = min(f.clusters, f.tableSize*8/f.entryBits-firstCluster, f.entryMask()-8-firstCluster)
 	if f.clusters <= 0 {
 		return nil, errDamaged
 	}
 	return f, nil
 }
 
-// mask gives the bits of a table entry that count. A chain ends at its top
-// eight values, and the one below them marks a bad cluster.
-func (f *fat) mask() int64 { return 1<<min(f.width, 28) - 1 }
+// entryMask returns the largest value of a table entry. The top eight values
+// mark the end of a chain, and the one below them marks a bad cluster.
+func (f *fat) entryMask() int64 { return 1<<min(f.entryBits, 28) - 1 }
 
 func (f *fat) contents(file entry) ([]byte, error) {
 	if file.size == 0 && file.start == 0 {
@@ -114,7 +116,7 @@ func (f *fat) contents(file entry) ([]byte, error) {
 	}
 	// Some tools give an empty file a cluster.
 	want := max(1, (file.size+f.clusterSize-1)/f.clusterSize)
-	extents, got, err := f.chain(file.start, want)
+	extents, got, err := f.followChain(file.start, want)
 	if err != nil {
 		return nil, err
 	}
@@ -122,34 +124,34 @@ func (f *fat) contents(file entry) ([]byte, error) {
 		return nil, malformed("FAT cluster chain is shorter than its file")
 	}
 	extents[len(extents)-1].size -= want*f.clusterSize - file.size
-	return f.img.gather(extents...)
+	return f.img.readExtents(extents...)
 }
 
 func (f *fat) directory(dir entry) ([]byte, error) {
-	if dir.start == fixedRoot {
-		return f.img.gather(f.root)
+	if dir.start == fixedRootStart {
+		return f.img.readExtents(f.root)
 	}
-	extents, _, err := f.chain(dir.start, maxDirSize/f.clusterSize)
+	extents, _, err := f.followChain(dir.start, maxDirSize/f.clusterSize)
 	if errors.Is(err, errLongChain) {
 		return nil, malformed("FAT directory loops, or is larger than the limit of %d MiB", maxDirSize>>20)
 	}
 	if err != nil {
 		return nil, err
 	}
-	return f.img.gather(extents...)
+	return f.img.readExtents(extents...)
 }
 
 var errLongChain = malformed("FAT cluster chain loops, or is longer than its file")
 
-// chain follows a cluster chain to its end, which must come within limit
-// clusters, and returns where they are and how many.
-func (f *fat) chain(cluster, limit int64) (extents []extent, n int64, err error) {
-	var windows [2]tableWindow
+// followChain returns the extents of the chain that starts at cluster, and its
+// length in clusters. It fails if the chain is longer than limit.
+func (f *fat) followChain(cluster, limit int64) (extents []extent, n int64, err error) {
+	var caches [2]tableCache
 	for ; n < limit; n++ {
 		if cluster < firstCluster || cluster >= firstCluster+f.clusters {
 			return nil, 0, malformed("FAT cluster chain leads to a free, bad or missing cluster")
 		}
-		off := f.data + (cluster-firstCluster)*f.clusterSize
+		off := f.dataOffset + (cluster-firstCluster)*f.clusterSize
 		if last := len(extents) - 1; last >= 0 && extents[last].off+extents[last].size == off {
 			extents[last].size += f.clusterSize
 		} else {
@@ -158,17 +160,17 @@ func (f *fat) chain(cluster, limit int64) (extents []extent, n int64, err error)
 
 		var next int64
 		for i, table := range f.tables {
-			value, err := f.tableEntry(&windows[i], table, cluster)
+			value, err := f.tableEntry(&caches[i], table, cluster)
 			if err != nil {
 				return nil, 0, err
 			}
-			// The mirror is the only way to notice a link to the wrong cluster.
+			// Only a comparison with the mirror can reveal a link to the wrong cluster.
 			if i > 0 && value != next {
 				return nil, 0, malformed("the copies of the FAT disagree")
 			}
 			next = value
 		}
-		if next > f.mask()-8 {
+		if next > f.entryMask()-8 {
 			return extents, n + 1, nil
 		}
 		cluster = next
@@ -176,27 +178,28 @@ func (f *fat) chain(cluster, limit int64) (extents []extent, n int64, err error)
 	return nil, 0, errLongChain
 }
 
-// A tableWindow holds the part of a table that was read last.
-type tableWindow struct {
+// A tableCache holds the part of a table that was read last.
+type tableCache struct {
 	off, size int64
 	buf       [512]byte
 }
 
-func (f *fat) tableEntry(w *tableWindow, table, cluster int64) (int64, error) {
-	off, size := cluster*f.width/8, (f.width+7)/8
-	if off < w.off || off+size > w.off+w.size {
-		w.off, w.size = off, min(int64(len(w.buf)), f.tableSize-off)
-		if err := f.img.fill(w.buf[:w.size], table+off); err != nil {
+// tableEntry returns the entry for cluster in the table at the given offset.
+func (f *fat) tableEntry(cache *tableCache, table, cluster int64) (int64, error) {
+	off, size := cluster*f.entryBits/8, (f.entryBits+7)/8
+	if off < cache.off || off+size > cache.off+cache.size {
+		cache.off, cache.size = off, min(int64(len(cache.buf)), f.tableSize-off)
+		if err := f.img.readFull(cache.buf[:cache.size], table+off); err != nil {
 			return 0, err
 		}
 	}
-	b := w.buf[off-w.off:]
+	b := cache.buf[off-cache.off:]
 	switch {
-	case f.width == 32:
-		return int64(le.Uint32(b)) & f.mask(), nil
-	case f.width == 12 && cluster%2 == 1:
+	case f.entryBits == 32:
+		return int64(le.Uint32(b)) & f.entryMask(), nil
+	case f.entryBits == 12 && cluster%2 == 1:
 		return int64(le.Uint16(b) >> 4), nil
 	default:
-		return int64(le.Uint16(b)) & f.mask(), nil
+		return int64(le.Uint16(b)) & f.entryMask(), nil
 	}
 }

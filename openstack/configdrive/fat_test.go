@@ -15,18 +15,18 @@ type fatEditor struct {
 func (e fatEditor) start(name string) int64 { return entryOf(e.bytes, name).start }
 
 func (e fatEditor) cluster(n int64) []byte {
-	return e.bytes[e.data+(n-firstCluster)*e.clusterSize:][:e.clusterSize]
+	return e.bytes[e.dataOffset+(n-firstCluster)*e.clusterSize:][:e.clusterSize]
 }
 
 // slot returns the slot n places after that of a short name in dir.
 func (e fatEditor) slot(dir, short string, n int) []byte {
-	in := e.bytes[e.data+(e.start(dir)-firstCluster)*e.clusterSize:]
+	in := e.bytes[e.dataOffset+(e.start(dir)-firstCluster)*e.clusterSize:]
 	return in[bytes.Index(in, []byte(short))+n*slotSize:][:slotSize]
 }
 
 func (e fatEditor) link(cluster, next int64, tables ...int64) {
 	for _, table := range tables {
-		copy(e.bytes[table+cluster*e.width/8:], le.AppendUint32(nil, uint32(next))[:e.width/8])
+		copy(e.bytes[table+cluster*e.entryBits/8:], le.AppendUint32(nil, uint32(next))[:e.entryBits/8])
 	}
 }
 
@@ -48,7 +48,7 @@ func TestDamagedFAT(t *testing.T) {
 		"file loops":              {"loops", func(e fatEditor) { n := e.start(userData); e.link(n, n, e.tables...) }},
 		"directory loops":         {"loops", func(e fatEditor) { n := e.start(latest); e.link(n, n, e.tables...) }},
 		"free cluster":            {"free, bad or missing", func(e fatEditor) { e.link(e.start(latest), 0, e.tables...) }},
-		"bad cluster":             {"free, bad or missing", func(e fatEditor) { e.link(e.start(latest), e.mask()-8, e.tables...) }},
+		"bad cluster":             {"free, bad or missing", func(e fatEditor) { e.link(e.start(latest), e.entryMask()-8, e.tables...) }},
 		"tables disagree":         {"disagree", func(e fatEditor) { e.link(e.start(userData), 3, e.tables[1]) }},
 		"wrong checksum":          {"checksum", func(e fatEditor) { file(e, -1)[13]++ }},
 		"short name changed":      {"checksum", func(e fatEditor) { file(e, 0)[0]++ }},

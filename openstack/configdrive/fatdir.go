@@ -9,10 +9,16 @@ import (
 	"unicode/utf16"
 )
 
-// A FAT directory is a row of slots. A file has one, with its 8.3 name, and
-// before it one for each piece of its long name, last piece first.
+// A FAT directory is an array of 32-byte slots. Each file has one slot with its
+// 8.3 name. The slots before it hold the pieces of its long name, last piece first.
 const (
-	slotSize    = 32
+	slotSize = 32
+
+	// Offsets within a slot.
+	attrOffset     = 11
+	checksumOffset = 13 // in a piece of a long name
+
+	// Special values of a slot's first byte.
 	slotEnd     = 0x00
 	slotDeleted = 0xe5
 
@@ -21,9 +27,9 @@ const (
 	attrLongName  = 0x0f
 	attrMask      = 0x3f
 
-	lastPiece  = 0x40
-	maxPieces  = 20
-	pieceUnits = 13
+	lastPiece     = 0x40
+	maxPieces     = 20
+	unitsPerPiece = 13
 
 	shortSelf   = ".          "
 	shortParent = "..         "
@@ -36,7 +42,7 @@ func hasRootLabel(root []byte) bool {
 		if slot[0] == slotEnd {
 			break
 		}
-		if slot[11]&attrLongName == attrLabel && isDriveLabel(slot[:11]) {
+		if slot[attrOffset]&attrLongName == attrLabel && isDriveLabel(slot[:11]) {
 			return true
 		}
 	}
@@ -53,7 +59,8 @@ func (f *fat) list(dir entry) ([]entry, error) {
 	case isRoot && data[0] == slotEnd:
 		return nil, malformed("FAT root directory is blank")
 	case isRoot:
-	case string(data[:11]) != shortSelf || f.startOf(data) != dir.start || string(data[slotSize:][:11]) != shortParent:
+		// The root has no "." and ".." to check.
+	case string(data[:11]) != shortSelf || f.startCluster(data) != dir.start || string(data[slotSize:][:11]) != shortParent:
 		return nil, malformed("no FAT directory at cluster %d", dir.start)
 	default:
 		data = data[2*slotSize:]
@@ -68,40 +75,40 @@ func (f *fat) list(dir entry) ([]entry, error) {
 		var err error
 		switch slot := data[:slotSize]; {
 		case slot[0] == slotDeleted:
-			err = long.drop()
-		case slot[11]&attrMask == attrLongName:
+			err = long.abandon()
+		case slot[attrOffset]&attrMask == attrLongName:
 			err = long.add(slot)
-		case slot[11]&attrLabel != 0:
-			if err = long.drop(); !isRoot || f.startOf(slot) != 0 {
+		case slot[attrOffset]&attrLabel != 0:
+			if err = long.abandon(); !isRoot || f.startCluster(slot) != 0 {
 				err = malformed("FAT directory entry has damaged attributes")
 			}
 		default:
 			e := f.parse(slot)
 			var name string
-			name, err = long.take(slot)
+			name, err = long.finish(slot)
 			e.name = cmp.Or(name, shortName(slot))
 			entries = append(entries, e)
 		}
 		damage = cmp.Or(damage, err)
 	}
-	if !isBlank(data) {
+	if !allZero(data) {
 		damage = cmp.Or(damage, malformed("FAT directory goes on past its end mark"))
 	}
-	return entries, cmp.Or(damage, long.drop())
+	return entries, cmp.Or(damage, long.abandon())
 }
 
-func (f *fat) startOf(slot []byte) int64 {
+func (f *fat) startCluster(slot []byte) int64 {
 	start := int64(le.Uint16(slot[26:]))
-	if f.width == 32 {
+	if f.entryBits == 32 {
 		start |= int64(le.Uint16(slot[20:])) << 16
 	}
 	return start
 }
 
-// parse returns all but the name.
+// parse returns the entry in slot, without its name.
 func (f *fat) parse(slot []byte) entry {
-	e := entry{fileInfo{mode: fileMode, size: int64(le.Uint32(slot[28:]))}, f.startOf(slot)}
-	if slot[11]&attrDirectory != 0 {
+	e := entry{fileInfo{mode: fileMode, size: int64(le.Uint32(slot[28:]))}, f.startCluster(slot)}
+	if slot[attrOffset]&attrDirectory != 0 {
 		e.mode = dirMode
 	}
 	// FAT records no time zone.
@@ -118,8 +125,8 @@ func shortName(slot []byte) string {
 	if ext := strings.TrimRight(string(slot[8:11]), " "); ext != "" {
 		name += "." + ext
 	}
-	// The code page is unknown, so other bytes become U+FFFD. A first byte of
-	// 0x05 stands for one of them, 0xe5.
+	// The code page is unknown, so ToLower turns bytes that are not UTF-8 into
+	// U+FFFD. A first byte of 0x05 is FAT's escape for 0xe5.
 	if slot[0] == 0x05 {
 		name = "\xe5" + name[1:]
 	}
@@ -128,31 +135,31 @@ func shortName(slot []byte) string {
 
 // A longName collects the pieces of a long name.
 type longName struct {
-	units    [maxPieces * pieceUnits]uint16
-	pieces   int // zero when no name is under way
-	missing  int
+	units    [maxPieces * unitsPerPiece]uint16
+	pieces   int // in the whole name; zero when no name is being collected
+	missing  int // pieces still to come
 	checksum byte
 }
 
 func (l *longName) add(slot []byte) (err error) {
 	number := int(slot[0] &^ lastPiece)
 	if slot[0]&lastPiece != 0 {
-		err = l.drop()
-		l.pieces, l.missing, l.checksum = number, number, slot[13]
+		err = l.abandon()
+		l.pieces, l.missing, l.checksum = number, number, slot[checksumOffset]
 	}
-	if number == 0 || number > maxPieces || number != l.missing || slot[13] != l.checksum {
+	if number == 0 || number > maxPieces || number != l.missing || slot[checksumOffset] != l.checksum {
 		l.pieces, l.missing = 0, 0
 		return errLongName
 	}
 	l.missing--
-	for i, off := range [pieceUnits]int{1, 3, 5, 7, 9, 14, 16, 18, 20, 22, 24, 28, 30} {
-		l.units[l.missing*pieceUnits+i] = le.Uint16(slot[off:])
+	for i, off := range [unitsPerPiece]int{1, 3, 5, 7, 9, 14, 16, 18, 20, 22, 24, 28, 30} {
+		l.units[l.missing*unitsPerPiece+i] = le.Uint16(slot[off:])
 	}
 	return err
 }
 
-// drop forgets any name under way, and reports it as damage.
-func (l *longName) drop() error {
+// abandon discards a partly collected name. If there was one, it returns an error.
+func (l *longName) abandon() error {
 	if l.pieces == 0 {
 		return nil
 	}
@@ -160,12 +167,12 @@ func (l *longName) drop() error {
 	return errLongName
 }
 
-// take returns the long name of the file in slot, or "" if it has none.
-func (l *longName) take(slot []byte) (string, error) {
+// finish returns the long name of the file in slot, or "" if it has none.
+func (l *longName) finish(slot []byte) (string, error) {
 	if l.pieces == 0 || l.missing != 0 || l.checksum != shortNameChecksum(slot) {
-		return "", l.drop()
+		return "", l.abandon()
 	}
-	units := l.units[:l.pieces*pieceUnits]
+	units := l.units[:l.pieces*unitsPerPiece]
 	l.pieces = 0
 	if end := slices.Index(units, 0); end >= 0 {
 		// Only padding may follow the end of the name.

@@ -10,9 +10,9 @@ import (
 	"time"
 )
 
-// headStart is how long the first slow place has to itself before the next is
-// tried beside it. Each further one gets half as long, so any number of
-// blocked devices delays the search by less than twice this.
+// headStart is how long Find waits for a slow place before it also starts on the
+// next one. The wait is halved each time it runs out, so any number of blocked
+// devices delays the search by less than twice headStart.
 const headStart = 100 * time.Millisecond
 
 // Find looks for the config drive of the machine whose root directory is host.
@@ -25,10 +25,9 @@ const headStart = 100 * time.Millisecond
 //   - every disk and partition in /sys/class/block, CD-ROMs first, for the
 //     label config-2 in any case. Loop, RAM and floppy devices are left out.
 //
-// A place counts only if it has an openstack directory. One that is
-// unreadable, damaged or blocked does not keep Find from a good drive
-// elsewhere. With no good drive, Find waits for a blocked device until ctx
-// ends.
+// A place counts only if it has an openstack directory. If a place is
+// unreadable, damaged or blocked, Find goes on to the others. If none of them
+// has a good drive, Find waits for the blocked devices until ctx ends.
 //
 // The error matches [ErrNoDrive] only if every place was ruled out. Otherwise
 // it names the places that were not, and matches each one's cause, such as
@@ -42,105 +41,108 @@ func Find(ctx context.Context, host fs.FS) (*Drive, error) {
 	return find(ctx, cancel, host)
 }
 
-// find calls cancel to stop the other searches once one has succeeded.
+// find does the work of Find. It calls cancel to stop the other searches once one
+// has succeeded.
 func find(ctx context.Context, cancel context.CancelFunc, host fs.FS) (*Drive, error) {
-	patience := headStart
+	delay := headStart
 	if deadline, ok := ctx.Deadline(); ok {
-		patience = min(patience, time.Until(deadline)/4)
+		delay = min(delay, time.Until(deadline)/4)
 	}
 	var (
-		queue    = usualPlaces()
-		outcomes = make(chan outcome)
-		started  int
-		running  int
-		overdue  <-chan time.Time // nil unless the latest place has its head start
-		misses   []outcome
+		queue         = usualPlaces()
+		results       = make(chan searchResult)
+		started       int
+		running       int
+		headStartOver <-chan time.Time // nil when the next place may start at once
+		withoutDrive  []searchResult
 	)
 	for {
-		// Asked once a turn: were ctx to end between two looks, the select below
-		// would wait with nothing running.
-		more := len(queue) > 0 && ctx.Err() == nil
-		if !more && running == 0 {
+		// Check ctx only once per iteration. If it ended between two checks, the
+		// select below could wait forever with no search running.
+		canStart := len(queue) > 0 && ctx.Err() == nil
+		if !canStart && running == 0 {
 			break
 		}
-		if more && overdue == nil {
+		if canStart && headStartOver == nil {
 			p, order := queue[0], started
 			queue, started, running = queue[1:], started+1, running+1
-			overdue = time.After(patience)
-			go func() { outcomes <- search(ctx, host, p, order) }()
+			headStartOver = time.After(delay)
+			go func() { results <- search(ctx, host, p, order) }()
 		}
 		select {
-		case <-overdue:
-			overdue, patience = nil, patience/2
-		case o := <-outcomes:
+		case <-headStartOver:
+			headStartOver, delay = nil, delay/2
+		case result := <-results:
 			running--
-			if o.drive != nil {
+			if result.drive != nil {
 				cancel()
-				dismiss(outcomes, running)
-				return o.drive, nil
+				closeLateDrives(results, running)
+				return result.drive, nil
 			}
-			if o.order == started-1 {
-				overdue = nil
+			if result.order == started-1 {
+				headStartOver = nil
 			}
-			queue, misses = append(queue, o.more...), append(misses, o)
+			queue, withoutDrive = append(queue, result.morePlaces...), append(withoutDrive, result)
 		}
 	}
 	if len(queue) > 0 {
-		misses = append(misses, outcome{order: started, path: queue[0].path(), err: ctx.Err()})
+		withoutDrive = append(withoutDrive, searchResult{order: started, path: queue[0].path(), err: ctx.Err()})
 	}
-	return nil, notFound(misses)
+	return nil, notFoundError(withoutDrive)
 }
 
-// An outcome is what came of searching one place.
-type outcome struct {
-	finding
-	order int
+// A searchResult is the result of searching one place.
+type searchResult struct {
+	probeResult
+	order int // the place's position in the order of the search
 	path  string
 	err   error // nil if there is a drive or the place was ruled out
 }
 
-func search(ctx context.Context, host fs.FS, p place, order int) outcome {
-	o := outcome{order: order, path: p.path()}
+// search probes one place, and gives up when ctx ends.
+func search(ctx context.Context, host fs.FS, p place, order int) searchResult {
+	result := searchResult{order: order, path: p.path()}
 	dev := deviceOn(host, p.name)
-	if o.err = admit(ctx, dev); o.err == nil {
-		o.finding, o.err = await(ctx, dev, func() (finding, error) { return p.probe(host, p) }, func(f finding) {
+	if result.err = waitForCapacity(ctx, dev); result.err == nil {
+		result.probeResult, result.err = await(ctx, dev, func() (probeResult, error) { return p.probe(host, p) }, func(f probeResult) {
 			if f.drive != nil {
-				f.drive.discard()
+				f.drive.closeDevice()
 			}
 		})
 	}
-	if isAbsent(o.err) {
-		o.err = nil
+	if isAbsent(result.err) {
+		result.err = nil
 	}
-	return o
+	return result
 }
 
-// dismiss collects n canceled searches and closes any drive that they found.
-func dismiss(outcomes <-chan outcome, n int) {
+// closeLateDrives collects n canceled searches and closes any drive that they found.
+func closeLateDrives(results <-chan searchResult, n int) {
 	for range n {
-		if o := <-outcomes; o.drive != nil {
-			go o.drive.Close() // may have to wait for the device
+		if result := <-results; result.drive != nil {
+			go result.drive.Close() // may have to wait for the device
 		}
 	}
 }
 
-func notFound(misses []outcome) error {
-	sort.Slice(misses, func(i, j int) bool { return misses[i].order < misses[j].order })
+// notFoundError returns the error for a search that found no drive.
+func notFoundError(withoutDrive []searchResult) error {
+	sort.Slice(withoutDrive, func(i, j int) bool { return withoutDrive[i].order < withoutDrive[j].order })
 	var failures searchError
-	var noNode int
-	for _, o := range misses {
-		if o.err != nil {
-			failures = append(failures, fmt.Errorf("%s: %w", o.path, withoutPath(o.err)))
+	var missingFromDev int
+	for _, result := range withoutDrive {
+		if result.err != nil {
+			failures = append(failures, fmt.Errorf("%s: %w", result.path, withoutPath(result.err)))
 		}
-		if o.noNode {
-			noNode++
+		if result.missingFromDev {
+			missingFromDev++
 		}
 	}
 	switch {
 	case len(failures) > 0:
 		return failures
-	case noNode > 0:
-		return fmt.Errorf("%w is mounted or labeled config-2, but /dev lacks %d of the block devices (in a container, pass the device in or mount the drive)", ErrNoDrive, noNode)
+	case missingFromDev > 0:
+		return fmt.Errorf("%w is mounted or labeled config-2, but /dev lacks %d of the block devices (in a container, pass the device in or mount the drive)", ErrNoDrive, missingFromDev)
 	default:
 		return fmt.Errorf("%w is mounted or labeled config-2", ErrNoDrive)
 	}

@@ -55,7 +55,7 @@ func FuzzUnpack(f *testing.F) {
 			return
 		}
 		if want, zErr := io.ReadAll(io.LimitReader(z, maxImageSize)); zErr == nil && len(want) < maxImageSize {
-			if !packed || err != nil || !bytes.Equal(must(img.peek(0, len(want)+1)), want) {
+			if !packed || err != nil || !bytes.Equal(must(img.readUpTo(0, len(want)+1)), want) {
 				t.Fatalf("differs from compress/gzip, error %v", err)
 			}
 		}

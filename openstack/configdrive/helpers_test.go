@@ -61,7 +61,7 @@ func raw(name string) []byte {
 	if !ok {
 		all := must(io.ReadAll(io.LimitReader(must(gzip.NewReader(bytes.NewReader(testdata(name)))), 2<<20)))
 		used := len(all)
-		for bytes.HasSuffix(all[:used], blankPage[:]) {
+		for bytes.HasSuffix(all[:used], zeroPage[:]) {
 			used -= pageSize
 		}
 		data = all[:min(len(all), used+16<<10)]

@@ -22,6 +22,8 @@ func newImage(r io.ReaderAt, size int64) image {
 	return image{io.NewSectionReader(r, 0, size)}
 }
 
+// imageOf returns the image in f. A device reports a size of zero, which is taken
+// to mean unknown.
 func imageOf(f fs.File, info fs.FileInfo) (image, error) {
 	r, ok := f.(io.ReaderAt)
 	if !ok {
@@ -33,8 +35,8 @@ func imageOf(f fs.File, info fs.FileInfo) (image, error) {
 	return newImage(r, math.MaxInt64), nil
 }
 
-// fill reads all of p, or fails.
-func (img image) fill(p []byte, off int64) error {
+// readFull fills p from offset off. It is an error if the image ends first.
+func (img image) readFull(p []byte, off int64) error {
 	n, err := img.ReadAt(p, off)
 	switch {
 	case n == len(p):
@@ -46,8 +48,8 @@ func (img image) fill(p []byte, off int64) error {
 	}
 }
 
-// peek reads up to n bytes: fewer, if the image ends first.
-func (img image) peek(off int64, n int) ([]byte, error) {
+// readUpTo reads up to n bytes: fewer, if the image ends first.
+func (img image) readUpTo(off int64, n int) ([]byte, error) {
 	p := make([]byte, n)
 	n, err := img.ReadAt(p, off)
 	if err != nil && !errors.Is(err, io.EOF) {
@@ -59,23 +61,25 @@ func (img image) peek(off int64, n int) ([]byte, error) {
 // An extent is a run of bytes in an image.
 type extent struct{ off, size int64 }
 
-// gather joins extents, whose total size the caller has limited.
-func (img image) gather(extents ...extent) ([]byte, error) {
+// readExtents returns the contents of the extents, joined. The caller must limit
+// their total size.
+func (img image) readExtents(extents ...extent) ([]byte, error) {
 	var size, end int64
 	for _, e := range extents {
 		size += e.size
 		end = max(end, e.off+e.size)
 	}
-	// A size from a damaged entry must not be allocated on trust.
+	// A damaged entry can claim any size, so before a large allocation, check that
+	// the image really is that long.
 	if size > 64<<10 {
-		if err := img.fill(make([]byte, 1), end-1); err != nil {
+		if err := img.readFull(make([]byte, 1), end-1); err != nil {
 			return nil, err
 		}
 	}
 	data := make([]byte, size)
 	rest := data
 	for _, e := range extents {
-		if err := img.fill(rest[:e.size], e.off); err != nil {
+		if err := img.readFull(rest[:e.size], e.off); err != nil {
 			return nil, err
 		}
 		rest = rest[e.size:]
@@ -83,4 +87,4 @@ func (img image) gather(extents ...extent) ([]byte, error) {
 	return data, nil
 }
 
-func isBlank(p []byte) bool { return bytes.Count(p, []byte{0}) == len(p) }
+func allZero(p []byte) bool { return bytes.Count(p, []byte{0}) == len(p) }

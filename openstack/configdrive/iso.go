@@ -21,7 +21,10 @@ const (
 	descriptorSupplementary = 2
 	descriptorLast          = 255
 
-	recordHeader = 33 // the bytes before the name
+	// Offsets within a directory record.
+	flagsOffset   = 25
+	nameLenOffset = 32
+	recordHeader  = 33 // the name starts here
 
 	flagDirectory   = 0x02
 	flagAssociated  = 0x04
@@ -40,11 +43,12 @@ const (
 	rockRidgeNames
 )
 
+// An iso is one directory hierarchy of an ISO 9660 volume: the primary one or Joliet's.
 type iso struct {
-	img    image
-	size   int64 // as declared: a partition is larger than the volume in it
-	naming isoNaming
-	skip   int // bytes before each record's Rock Ridge fields
+	img             image
+	size            int64 // from the descriptor, since a partition can be larger than its volume
+	naming          isoNaming
+	rockRidgeOffset int // bytes before each record's Rock Ridge fields
 }
 
 func isISO(descriptor []byte) bool {
@@ -62,12 +66,12 @@ func openISO(img image) (v *volume, labeled bool, err error) {
 	if joliet == nil {
 		return v, labeled, err
 	}
-	second, secondErr := openJoliet(img, joliet)
+	jolietVolume, jolietErr := openJoliet(img, joliet)
 	if err != nil || naming != rockRidgeNames {
-		return second, labeled, secondErr
+		return jolietVolume, labeled, jolietErr
 	}
 	// Rock Ridge is preferred, as in Linux: Joliet cuts names at 64 characters.
-	v.twin = second
+	v.jolietTree = jolietVolume
 	return v, labeled, nil
 }
 
@@ -81,7 +85,7 @@ func openPrimary(img image, descriptor []byte) (*volume, isoNaming, error) {
 	}
 	v := &volume{format: f, root: root}
 	if f.naming == plainNames {
-		v.unsure = malformed("name not found, but ISO 9660 alters names unless the image has Joliet or Rock Ridge (genisoimage -J -r)")
+		v.notFoundErr = malformed("name not found, but ISO 9660 alters names unless the image has Joliet or Rock Ridge (genisoimage -J -r)")
 	}
 	return v, f.naming, nil
 }
@@ -98,11 +102,12 @@ func openJoliet(img image, descriptor []byte) (*volume, error) {
 	return &volume{format: f, root: root}, nil
 }
 
-// readDescriptors returns what it has found even when it fails.
+// readDescriptors returns the primary and Joliet volume descriptors. Even when it
+// fails, it returns those that it has found.
 func readDescriptors(img image) (primary, joliet []byte, err error) {
 	for i := range int64(maxDescriptors) {
 		d := make([]byte, isoSector)
-		if err := img.fill(d, (firstDescriptor+i)*isoSector); err != nil {
+		if err := img.readFull(d, (firstDescriptor+i)*isoSector); err != nil {
 			return primary, joliet, err
 		}
 		switch {
@@ -148,15 +153,15 @@ func (f *iso) read(e extent) ([]byte, error) {
 	if e.size > 0 && (e.off <= firstDescriptor*isoSector || e.off+e.size > f.size) {
 		return nil, malformed("ISO 9660 record points outside the volume")
 	}
-	return f.img.gather(e)
+	return f.img.readExtents(e)
 }
 
 func (f *iso) contents(file entry) ([]byte, error) {
 	return f.read(extent{file.start * isoSector, file.size})
 }
 
-// records splits a directory. Unless it returns none, the first two are "."
-// and "..". Like list, it returns what it could read with any error.
+// records returns the records of a directory. If there are any, the first two are
+// "." and "..". If some are damaged, it returns the others together with the error.
 func (f *iso) records(dir entry) ([]isoRecord, error) {
 	if dir.size > maxDirSize {
 		return nil, errDirTooLarge
@@ -169,19 +174,19 @@ func (f *iso) records(dir entry) ([]isoRecord, error) {
 	for rest := range slices.Chunk(data, isoSector) {
 		blank := rest[0] == 0
 		for len(rest) > recordHeader {
-			n, nameLen := int(rest[0]), int(rest[32])
+			n, nameLen := int(rest[0]), int(rest[nameLenOffset])
 			if nameLen == 0 || n < recordHeader+nameLen || n > len(rest) {
 				break
 			}
 			records, rest = append(records, isoRecord(rest[:n:n])), rest[n:]
 		}
-		if blank || !isBlank(rest) {
+		if blank || !allZero(rest) {
 			err = malformed("ISO 9660 directory at sector %d is damaged", dir.start)
 		}
 	}
 	if len(records) >= 2 && string(records[0].name()) == nameSelf && string(records[1].name()) == nameParent {
 		if self, selfErr := records[0].entry(); selfErr == nil && self.start == dir.start {
-			if hidesRecord(records[0], f.naming) || hidesRecord(records[1], f.naming) {
+			if coversNextRecord(records[0], f.naming) || coversNextRecord(records[1], f.naming) {
 				err = errRecordLength
 			}
 			return records, err
@@ -192,24 +197,25 @@ func (f *iso) records(dir entry) ([]isoRecord, error) {
 
 var errRecordLength = malformed("ISO 9660 record has a damaged length")
 
-// hidesRecord reports whether r has grown enough to swallow the record after
-// it. With Rock Ridge, parsing the fields shows that instead.
-func hidesRecord(r isoRecord, naming isoNaming) bool {
+// coversNextRecord reports whether a Joliet record is long enough to contain the
+// next record, which means that its length is damaged. In a Rock Ridge record,
+// the same damage shows up when the fields are parsed.
+func coversNextRecord(r isoRecord, naming isoNaming) bool {
 	return naming == jolietNames && len(r.systemUse()) > recordHeader
 }
 
 func (f *iso) list(dir entry) ([]entry, error) {
 	records, damage := f.records(dir)
 	entries := make([]entry, 0, len(records))
-	budget := continuationBudget
+	continuationsLeft := maxDirContinuations
 	for i, r := range records {
-		e, err := f.parse(r, &budget)
+		e, err := f.parse(r, &continuationsLeft)
 		switch {
 		case err != nil:
 			damage = cmp.Or(damage, err)
 		case i < 2:
 			// "." and ".." are parsed only to notice damage.
-		case r[25]&flagAssociated != 0:
+		case r[flagsOffset]&flagAssociated != 0:
 			// A resource fork comes just before its file, under the same name.
 			if i+1 == len(records) || !bytes.Equal(r.name(), records[i+1].name()) {
 				damage = cmp.Or(damage, malformed("ISO 9660 record has damaged flags"))
@@ -221,16 +227,16 @@ func (f *iso) list(dir entry) ([]entry, error) {
 	return entries, damage
 }
 
-func (f *iso) parse(r isoRecord, budget *int) (entry, error) {
+func (f *iso) parse(r isoRecord, continuationsLeft *int) (entry, error) {
 	e, err := r.entry()
 	if err != nil {
 		return entry{}, err
 	}
 	switch name := r.name(); {
-	case hidesRecord(r, f.naming):
+	case coversNextRecord(r, f.naming):
 		return entry{}, errRecordLength
 	case f.naming == rockRidgeNames:
-		fields, err := f.rockRidge(r, budget)
+		fields, err := f.rockRidge(r, continuationsLeft)
 		if err != nil {
 			return entry{}, err
 		}
@@ -258,27 +264,27 @@ func withoutVersion(name string) string {
 // An isoRecord is a directory record, long enough to hold its name.
 type isoRecord []byte
 
-func (r isoRecord) name() []byte { return r[recordHeader : recordHeader+int(r[32])] }
+func (r isoRecord) name() []byte { return r[recordHeader : recordHeader+int(r[nameLenOffset])] }
 
 // systemUse returns what follows the name and its padding to an even length.
 func (r isoRecord) systemUse() []byte {
-	return r[min(len(r), (recordHeader+int(r[32])+1)&^1):]
+	return r[min(len(r), (recordHeader+int(r[nameLenOffset])+1)&^1):]
 }
 
-// entry returns all but the name.
+// entry returns the entry that r describes, without its name.
 func (r isoRecord) entry() (entry, error) {
 	start, startOK := bothEndian(r[2:])
 	size, sizeOK := bothEndian(r[10:])
-	// The usual tools write no extended attributes, so a length for them
-	// (byte 1) is taken for damage, which would otherwise shift the file.
+	// The usual tools write no extended attributes, so a nonzero length for them
+	// (byte 1) counts as damage. Trusting it would shift the start of the file.
 	if !startOK || !sizeOK || r[1] != 0 {
 		return entry{}, malformed("ISO 9660 record has a damaged position or size")
 	}
 	e := entry{fileInfo{size: size, mode: fileMode}, start}
 	switch interleaved := r[26] != 0; {
-	case r[25]&flagDirectory != 0:
+	case r[flagsOffset]&flagDirectory != 0:
 		e.mode = dirMode
-	case r[25]&flagMultiExtent != 0 || interleaved:
+	case r[flagsOffset]&flagMultiExtent != 0 || interleaved:
 		e.mode |= fs.ModeIrregular
 	}
 	if t := r[18:25]; t[1] != 0 {

@@ -16,9 +16,9 @@ func entryOf(data []byte, name string) entry { return must(must(volumeOf(data)).
 // recordOf returns the part of data that is the record of dir/name.
 func recordOf(data []byte, dir, name string) isoRecord {
 	v := must(volumeOf(data))
-	f, parent, budget := v.format.(*iso), must(v.lookup(dir)), continuationBudget
+	f, parent, continuationsLeft := v.format.(*iso), must(v.lookup(dir)), maxDirContinuations
 	for _, r := range must(f.records(parent)) {
-		if must(f.parse(r, &budget)).name == name {
+		if must(f.parse(r, &continuationsLeft)).name == name {
 			return isoRecord(from(data[parent.start*isoSector:], r)[:len(r)])
 		}
 	}

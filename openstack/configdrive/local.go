@@ -29,5 +29,5 @@ func openReadOnly(path string) (*os.File, error) {
 	return os.OpenFile(path, os.O_RDONLY|nonBlocking, 0)
 }
 
-// isUnderFile reports whether a path failed because it leads through a file.
-func isUnderFile(err error) bool { return errors.Is(err, syscall.ENOTDIR) }
+// isNotDirError reports whether err means that a parent in the path is a file.
+func isNotDirError(err error) bool { return errors.Is(err, syscall.ENOTDIR) }

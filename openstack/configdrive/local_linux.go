@@ -7,7 +7,8 @@ import (
 
 const nonBlocking = syscall.O_NONBLOCK
 
-// isEmptyDevice reports an empty tray, or a node with no device behind it.
+// isEmptyDevice reports whether err means that a CD-ROM drive has no disc, or that
+// a device node has no device behind it.
 func isEmptyDevice(err error) bool {
 	return errors.Is(err, syscall.ENOMEDIUM) || errors.Is(err, syscall.ENXIO) || errors.Is(err, syscall.ENODEV)
 }

@@ -11,10 +11,10 @@ import (
 // topDir is the one directory that every config drive has.
 const topDir = "openstack"
 
-// A mount is a tree that the host's own file system serves.
+// A mount is a tree in a directory of the host, such as a mount point.
 type mount struct {
 	fsys      fs.FS
-	hadTopDir bool
+	hadTopDir bool // whether topDir existed when the drive was opened
 }
 
 func newMount(fsys fs.FS) *mount {
@@ -25,7 +25,7 @@ func newMount(fsys fs.FS) *mount {
 func (m *mount) stat(name string) (fileInfo, error) {
 	info, err := fs.Stat(m.fsys, name)
 	if err != nil {
-		return fileInfo{}, m.explain(err)
+		return fileInfo{}, m.classifyError(err)
 	}
 	return copyInfo(info), nil
 }
@@ -33,7 +33,7 @@ func (m *mount) stat(name string) (fileInfo, error) {
 func (m *mount) readFile(name string) ([]byte, error) {
 	f, err := m.fsys.Open(name)
 	if err != nil {
-		return nil, m.explain(err)
+		return nil, m.classifyError(err)
 	}
 	defer f.Close()
 	info, err := f.Stat()
@@ -43,7 +43,7 @@ func (m *mount) readFile(name string) ([]byte, error) {
 	case info.IsDir():
 		return nil, errIsDir
 	case !info.Mode().IsRegular():
-		return nil, errIrregular
+		return nil, errNotRegular
 	case info.Size() > maxFileSize:
 		return nil, errFileTooLarge
 	}
@@ -66,11 +66,11 @@ func (m *mount) readDir(name string) ([]fs.DirEntry, error) {
 	}
 	listed, err := fs.ReadDir(m.fsys, name)
 	if err != nil {
-		return nil, m.explain(err)
+		return nil, m.classifyError(err)
 	}
 	entries := make([]fs.DirEntry, 0, len(listed))
 	for _, e := range listed {
-		// Info does I/O, which must not be left for the caller's goroutine.
+		// Info can block, so call it here, where the caller's context still applies.
 		info, err := e.Info()
 		if errors.Is(err, fs.ErrNotExist) {
 			continue
@@ -83,10 +83,10 @@ func (m *mount) readDir(name string) ([]fs.DirEntry, error) {
 	return entries, nil
 }
 
-// explain tells a missing file from a drive that has been unmounted, which
+// classifyError distinguishes a missing file from an unmounted drive. Unmounting
 // leaves an empty directory where every file seems to be missing.
-func (m *mount) explain(err error) error {
-	if !errors.Is(err, fs.ErrNotExist) && !isUnderFile(err) {
+func (m *mount) classifyError(err error) error {
+	if !errors.Is(err, fs.ErrNotExist) && !isNotDirError(err) {
 		return err
 	}
 	if m.hadTopDir {

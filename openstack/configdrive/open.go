@@ -9,8 +9,9 @@ import (
 )
 
 // Open opens the config drive at path: a directory, a device, an image, or an
-// image compressed with gzip, as it is or in base64 as Ironic takes it. Any
-// volume label is accepted. ctx bounds this call only.
+// image compressed with gzip, which may also be in base64 (the form that Ironic
+// uses). Any volume label is accepted. ctx applies only to this call, not to
+// later reads.
 //
 // If path does not exist, the error matches both [ErrNoDrive] and
 // [fs.ErrNotExist]. If it may not be read, the error matches
@@ -26,23 +27,23 @@ func Open(ctx context.Context, path string) (*Drive, error) {
 
 func open(ctx context.Context, path string) (*Drive, error) {
 	if path == "" {
-		return nil, absent(fs.ErrNotExist) // filepath.Abs would give the working directory
+		return nil, noDriveError(fs.ErrNotExist) // filepath.Abs would give the working directory
 	}
 	abs, err := filepath.Abs(path)
 	if err != nil {
 		return nil, err
 	}
 	dev := device{name: abs}
-	if err := admit(ctx, dev); err != nil {
+	if err := waitForCapacity(ctx, dev); err != nil {
 		return nil, err
 	}
 	return await(ctx, dev, func() (*Drive, error) {
 		d, err := openLocal(ctx, path, dev)
 		if isAbsent(err) {
-			return nil, absent(err)
+			return nil, noDriveError(err)
 		}
 		return d, err
-	}, (*Drive).discard)
+	}, (*Drive).closeDevice)
 }
 
 func openLocal(ctx context.Context, path string, dev device) (d *Drive, err error) {
@@ -87,11 +88,11 @@ func openLocal(ctx context.Context, path string, dev device) (d *Drive, err erro
 
 // isAbsent reports whether err from the host says that nothing is there.
 func isAbsent(err error) bool {
-	return errors.Is(err, fs.ErrNotExist) || isUnderFile(err) || isEmptyDevice(err)
+	return errors.Is(err, fs.ErrNotExist) || isNotDirError(err) || isEmptyDevice(err)
 }
 
-func absent(cause error) error {
-	if isUnderFile(cause) {
+func noDriveError(cause error) error {
+	if isNotDirError(cause) {
 		cause = fs.ErrNotExist
 	}
 	return fmt.Errorf("%w: %w", ErrNoDrive, withoutPath(cause))

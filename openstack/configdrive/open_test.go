@@ -84,7 +84,7 @@ func TestPackings(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	plain := must(unpacked.peek(0, int(unpacked.Size())))
+	plain := must(unpacked.readUpTo(0, int(unpacked.Size())))
 
 	for name, data := range map[string][]byte{
 		"trailing newline":  slices.Concat(text, []byte("\n")),
@@ -194,11 +194,11 @@ func TestUnpackKeepsNoBlankPages(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if !bytes.Equal(must(img.peek(0, 2<<20)), data) {
+	if !bytes.Equal(must(img.readUpTo(0, 2<<20)), data) {
 		t.Error("unpacked image differs")
 	}
-	if r, _, _ := img.Outer(); len(r.(*sparse).pages) != 2 {
-		t.Errorf("kept %d pages, want 2", len(r.(*sparse).pages))
+	if r, _, _ := img.Outer(); len(r.(*sparseImage).pages) != 2 {
+		t.Errorf("kept %d pages, want 2", len(r.(*sparseImage).pages))
 	}
 }
 

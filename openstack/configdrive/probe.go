@@ -12,16 +12,16 @@ const sysBlock = "sys/class/block"
 // A place is somewhere on a host that may hold the drive.
 type place struct {
 	name  string // an io/fs path
-	probe func(host fs.FS, p place) (finding, error)
+	probe func(host fs.FS, p place) (probeResult, error)
 }
 
 func (p place) path() string { return "/" + p.name }
 
-// A finding is what a probe learned. The zero value rules the place out.
-type finding struct {
-	drive  *Drive
-	more   []place
-	noNode bool // the kernel lists a device that /dev lacks
+// A probeResult is what a probe learned. The zero value rules the place out.
+type probeResult struct {
+	drive          *Drive
+	morePlaces     []place // further places to search
+	missingFromDev bool    // the kernel lists a device that /dev lacks
 }
 
 func usualPlaces() []place {
@@ -31,33 +31,33 @@ func usualPlaces() []place {
 		{"media/configdrive", probeMount},
 		{"var/config", probeMount},
 		{"var/lib/cloud/seed/config_drive", probeMount},
-		{"dev/disk/by-label/config-2", probeLink},
-		{"dev/disk/by-label/CONFIG-2", probeLink},
+		{"dev/disk/by-label/config-2", probeLabelLink},
+		{"dev/disk/by-label/CONFIG-2", probeLabelLink},
 		{sysBlock, listBlockDevices},
 	}
 }
 
-func probeMount(host fs.FS, p place) (finding, error) {
+func probeMount(host fs.FS, p place) (probeResult, error) {
 	fsys, err := fs.Sub(host, p.name)
 	if err != nil {
-		return finding{}, err
+		return probeResult{}, err
 	}
 	m := newMount(fsys)
 	if ok, err := holdsMetadata(m); !ok {
-		return finding{}, err
+		return probeResult{}, err
 	}
-	return finding{drive: newDrive(p.path(), deviceOn(host, p.name), m, nil)}, nil
+	return probeResult{drive: newDrive(p.path(), deviceOn(host, p.name), m, nil)}, nil
 }
 
-func probeLink(host fs.FS, p place) (finding, error) {
+func probeLabelLink(host fs.FS, p place) (probeResult, error) {
 	f, err := host.Open(p.name)
 	if err != nil {
-		return finding{}, err
+		return probeResult{}, err
 	}
 	return probeVolume(host, p, f, true)
 }
 
-func listBlockDevices(host fs.FS, _ place) (finding, error) {
+func listBlockDevices(host fs.FS, _ place) (probeResult, error) {
 	entries, err := fs.ReadDir(host, sysBlock)
 	var cdroms, disks []place
 	for _, e := range entries {
@@ -71,27 +71,28 @@ func listBlockDevices(host fs.FS, _ place) (finding, error) {
 			disks = append(disks, p)
 		}
 	}
-	return finding{more: append(cdroms, disks...)}, err
+	return probeResult{morePlaces: append(cdroms, disks...)}, err
 }
 
-func probeBlockDevice(host fs.FS, p place) (finding, error) {
+func probeBlockDevice(host fs.FS, p place) (probeResult, error) {
 	sysName := strings.ReplaceAll(strings.TrimPrefix(p.name, "dev/"), "/", "!")
 	// A device whose size cannot be read is still worth trying.
 	if size, _ := fs.ReadFile(host, sysBlock+"/"+sysName+"/size"); strings.TrimSpace(string(size)) == "0" {
-		return finding{}, nil
+		return probeResult{}, nil
 	}
 	f, err := host.Open(p.name)
 	if errors.Is(err, fs.ErrNotExist) {
-		return finding{noNode: true}, nil
+		return probeResult{missingFromDev: true}, nil
 	}
 	if err != nil {
-		return finding{}, err
+		return probeResult{}, err
 	}
 	return probeVolume(host, p, f, false)
 }
 
-// probeVolume takes ownership of f. If linked, udev has already read the label.
-func probeVolume(host fs.FS, p place, f fs.File, linked bool) (found finding, err error) {
+// probeVolume looks for a drive in f, and closes f unless it finds one. knownLabel
+// means that udev has already matched the label, so it is not checked again.
+func probeVolume(host fs.FS, p place, f fs.File, knownLabel bool) (found probeResult, err error) {
 	defer func() {
 		if found.drive == nil {
 			f.Close()
@@ -99,27 +100,27 @@ func probeVolume(host fs.FS, p place, f fs.File, linked bool) (found finding, er
 	}()
 	info, err := f.Stat()
 	if err != nil {
-		return finding{}, err
+		return probeResult{}, err
 	}
 	img, err := imageOf(f, info)
 	if err != nil {
-		return finding{}, err
+		return probeResult{}, err
 	}
 	v, labeled, err := openVolume(img)
-	if !labeled && !linked && (err == nil || errors.Is(err, ErrMalformed)) {
-		return finding{}, nil // some other disk
+	if !labeled && !knownLabel && (err == nil || errors.Is(err, ErrMalformed)) {
+		return probeResult{}, nil // some other disk
 	}
 	if err != nil {
-		return finding{}, err
+		return probeResult{}, err
 	}
 	if ok, err := holdsMetadata(v); !ok {
-		return finding{}, err
+		return probeResult{}, err
 	}
-	return finding{drive: newDrive(p.path(), deviceOn(host, p.name), v, f)}, nil
+	return probeResult{drive: newDrive(p.path(), deviceOn(host, p.name), v, f)}, nil
 }
 
-// holdsMetadata reports whether t is a config drive. It reads the file that
-// every user of a drive needs, so that a damaged copy does not end the search.
+// holdsMetadata reports whether t is a config drive. It also reads meta_data.json,
+// so that the search goes on past a drive on which that file is damaged.
 func holdsMetadata(t tree) (bool, error) {
 	if info, err := t.stat(topDir); err != nil || !info.IsDir() {
 		return false, err

@@ -8,9 +8,9 @@ import "bytes"
 const (
 	fieldHeader = 4
 
-	maxContinuations   = 16      // of one record
-	continuationBudget = 1 << 14 // of one directory
-	maxNameLen         = 1024
+	maxRecordContinuations = 16      // continuation areas of one record
+	maxDirContinuations    = 1 << 14 // continuation areas of a whole directory
+	maxNameLen             = 1024
 
 	nameContinues = 0x01
 )
@@ -22,7 +22,7 @@ type rockRidgeFields struct {
 	irregular bool   // the record's extent is not the file's contents
 }
 
-// detectRockRidge switches f to Rock Ridge names if root announces them.
+// detectRockRidge switches f to Rock Ridge names if the root directory has them.
 func (f *iso) detectRockRidge(root entry) error {
 	records, err := f.records(root)
 	if len(records) == 0 {
@@ -32,11 +32,11 @@ func (f *iso) detectRockRidge(root entry) error {
 	if len(area) < 7 || !bytes.HasPrefix(area, []byte("SP\x07\x01\xbe\xef")) {
 		return nil
 	}
-	f.skip = int(area[6])
-	// Other extensions share the marker, so look for a name as well.
-	budget := continuationBudget
+	f.rockRidgeOffset = int(area[6])
+	// Other extensions use the SP field too, so also look for a Rock Ridge name.
+	continuationsLeft := maxDirContinuations
 	for _, r := range records[2:] {
-		if fields, _ := f.rockRidge(r, &budget); fields.name != "" {
+		if fields, _ := f.rockRidge(r, &continuationsLeft); fields.name != "" {
 			f.naming = rockRidgeNames
 			break
 		}
@@ -44,11 +44,12 @@ func (f *iso) detectRockRidge(root entry) error {
 	return nil
 }
 
-// rockRidge reads r's fields, taking each continuation area from budget.
-func (f *iso) rockRidge(r isoRecord, budget *int) (rockRidgeFields, error) {
+// rockRidge reads the fields of r. It subtracts one from continuationsLeft for
+// each continuation area that it follows.
+func (f *iso) rockRidge(r isoRecord, continuationsLeft *int) (rockRidgeFields, error) {
 	area := r.systemUse()
 	if !bytes.HasPrefix(area, []byte("SP")) {
-		area = area[min(f.skip, len(area)):]
+		area = area[min(f.rockRidgeOffset, len(area)):]
 	}
 	var p fieldParser
 	for continuations := 0; ; continuations++ {
@@ -59,9 +60,9 @@ func (f *iso) rockRidge(r isoRecord, budget *int) (rockRidgeFields, error) {
 		if next.size == 0 {
 			break
 		}
-		if *budget--; *budget < 0 || continuations == maxContinuations {
+		if *continuationsLeft--; *continuationsLeft < 0 || continuations == maxRecordContinuations {
 			return rockRidgeFields{}, malformed("Rock Ridge continuation areas loop, or are past the limit of %d for a file or %d for a directory",
-				maxContinuations, continuationBudget)
+				maxRecordContinuations, maxDirContinuations)
 		}
 		if area, err = f.read(next); err != nil {
 			return rockRidgeFields{}, err
@@ -73,16 +74,18 @@ func (f *iso) rockRidge(r isoRecord, budget *int) (rockRidgeFields, error) {
 	return rockRidgeFields{string(bytes.ToValidUTF8(p.name, []byte("\uFFFD"))), p.irregular}, nil
 }
 
-// A fieldParser collects one record's fields over its areas.
+// A fieldParser collects one record's fields, which may be spread over several areas.
 type fieldParser struct {
 	name       []byte
-	unfinished bool // another piece of the name is due
+	unfinished bool // the name continues in a later field
 	irregular  bool
 }
 
-// parse reads one area and returns the next, whose size is zero at the end.
+// parse reads one area and returns where the next one is. The size of next is zero
+// if there is none.
 func (p *fieldParser) parse(area []byte) (next extent, err error) {
-	// More padding than this is the trace of a lost sector.
+	// Padding is shorter than a field header. A longer run of zeros means a lost
+	// sector, and fails the check below.
 	for len(area) >= fieldHeader {
 		n := int(area[2])
 		if n < fieldHeader || n > len(area) || !isUpper(area[0]) || !isUpper(area[1]) {
@@ -91,13 +94,13 @@ func (p *fieldParser) parse(area []byte) (next extent, err error) {
 		tag, data := area[:2], area[fieldHeader:n]
 		area = area[n:]
 		switch string(tag) {
-		case "NM":
+		case "NM": // name
 			if len(data) == 0 || len(p.name)+len(data) > maxNameLen {
 				return extent{}, errRockRidge
 			}
 			p.unfinished = data[0]&nameContinues != 0
 			p.name = append(p.name, data[1:]...)
-		case "CE":
+		case "CE": // continuation area
 			if len(data) < 24 {
 				return extent{}, errRockRidge
 			}
@@ -110,11 +113,11 @@ func (p *fieldParser) parse(area []byte) (next extent, err error) {
 			next = extent{sector*isoSector + offset, size}
 		case "SL", "PN", "CL", "SF", "ZF": // link, device, moved directory, sparse, compressed
 			p.irregular = true
-		case "ST":
+		case "ST": // end of the fields
 			return next, nil
 		}
 	}
-	if !isBlank(area) {
+	if !allZero(area) {
 		return extent{}, errRockRidge
 	}
 	return next, nil

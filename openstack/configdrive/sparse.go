@@ -2,20 +2,20 @@ package configdrive
 
 const pageSize = 2048
 
-var blankPage [pageSize]byte
+var zeroPage [pageSize]byte
 
-// sparse is an image in memory that stores only the pages that are not blank.
+// A sparseImage is an image in memory that does not store pages of zeros.
 // It is safe for concurrent reads once nothing more is appended.
-type sparse struct {
+type sparseImage struct {
 	pages map[int64]*[pageSize]byte
 	size  int64
 }
 
-func (s *sparse) append(p []byte) {
+func (s *sparseImage) append(p []byte) {
 	for len(p) > 0 {
 		index, within := s.size/pageSize, int(s.size%pageSize)
 		n := min(len(p), pageSize-within)
-		if !isBlank(p[:n]) {
+		if !allZero(p[:n]) {
 			if s.pages == nil {
 				s.pages = map[int64]*[pageSize]byte{}
 			}
@@ -28,13 +28,13 @@ func (s *sparse) append(p []byte) {
 	}
 }
 
-// ReadAt gives zeros past the end: the image around s enforces its size.
-func (s *sparse) ReadAt(p []byte, off int64) (n int, _ error) {
+// ReadAt returns zeros past the end. The image that wraps s enforces the size.
+func (s *sparseImage) ReadAt(p []byte, off int64) (n int, _ error) {
 	for n < len(p) {
 		at := off + int64(n)
 		page := s.pages[at/pageSize]
 		if page == nil {
-			page = &blankPage
+			page = &zeroPage
 		}
 		n += copy(p[n:], page[at%pageSize:])
 	}

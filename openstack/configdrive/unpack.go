@@ -14,15 +14,16 @@ const (
 	gzipMagic       = "\x1f\x8b"
 	base64GzipMagic = "H4sI"
 
-	// maxPackedSize stops input that goes on without unpacking to anything. It
-	// leaves room for an incompressible image in base64 and UTF-16.
+	// maxPackedSize limits the compressed input, which could otherwise be endless
+	// and yet produce no output. It leaves room for an incompressible image
+	// in base64 and UTF-16.
 	maxPackedSize = 3 * maxImageSize
 )
 
-// unpack reports whether img is gzip, bare or in base64, and if so returns the
-// image within. The whole stream is read so that its checksum is verified.
+// unpack reports whether img is a gzip stream, possibly in base64, and if so
+// returns the decompressed image. It reads the whole stream, to verify the checksum.
 func unpack(ctx context.Context, img image) (unpacked image, packed bool, err error) {
-	head, err := img.peek(0, 512)
+	head, err := img.readUpTo(0, 512)
 	if err != nil {
 		return image{}, false, err
 	}
@@ -30,13 +31,13 @@ func unpack(ctx context.Context, img image) (unpacked image, packed bool, err er
 	var r io.Reader = src
 	if !bytes.HasPrefix(head, []byte(gzipMagic)) {
 		src.off = int64(bomLen(head))
-		if !bytes.HasPrefix(dropFiller(head[src.off:]), []byte(base64GzipMagic)) {
+		if !bytes.HasPrefix(stripNonData(head[src.off:]), []byte(base64GzipMagic)) {
 			return image{}, false, nil
 		}
-		r = base64.NewDecoder(base64.RawStdEncoding, base64Text{bufio.NewReader(src)})
+		r = base64.NewDecoder(base64.RawStdEncoding, base64Filter{bufio.NewReader(src)})
 	}
 
-	var pages sparse
+	var pages sparseImage
 	err = gunzip(ctx, &pages, bufio.NewReader(r))
 	switch {
 	case err == nil:
@@ -54,7 +55,7 @@ func unpack(ctx context.Context, img image) (unpacked image, packed bool, err er
 
 // gunzip unpacks every member of a gzip stream. It ignores what follows them,
 // such as a newline or the rest of a partition.
-func gunzip(ctx context.Context, dst *sparse, src *bufio.Reader) error {
+func gunzip(ctx context.Context, dst *sparseImage, src *bufio.Reader) error {
 	var z gzip.Reader
 	buf := make([]byte, 32<<10)
 	for {
@@ -81,8 +82,8 @@ func gunzip(ctx context.Context, dst *sparse, src *bufio.Reader) error {
 	}
 }
 
-// A packedSource reads an image in order, and remembers its own failure so
-// that it is not mistaken for damage to the stream.
+// A packedSource reads an image from start to end. It records its own errors, so
+// that unpack does not report a failed read as a damaged stream.
 type packedSource struct {
 	ctx context.Context
 	img image
@@ -108,6 +109,7 @@ func (s *packedSource) Read(p []byte) (int, error) {
 	return n, err
 }
 
+// bomLen returns the length of the byte order mark that text starts with, if any.
 func bomLen(text []byte) int {
 	for _, bom := range []string{"\xef\xbb\xbf", "\xff\xfe", "\xfe\xff"} {
 		if bytes.HasPrefix(text, []byte(bom)) {
@@ -117,20 +119,20 @@ func bomLen(text []byte) int {
 	return 0
 }
 
-// base64Text passes on only the characters that carry data.
-type base64Text struct{ r io.Reader }
+// A base64Filter reads base64 text without the characters that stripNonData removes.
+type base64Filter struct{ r io.Reader }
 
-func (t base64Text) Read(p []byte) (n int, err error) {
+func (t base64Filter) Read(p []byte) (n int, err error) {
 	for n == 0 && err == nil && len(p) > 0 {
 		n, err = t.r.Read(p)
-		n = len(dropFiller(p[:n]))
+		n = len(stripNonData(p[:n]))
 	}
 	return n, err
 }
 
-// dropFiller removes, in place, white space, padding, and the zero bytes of
+// stripNonData removes, in place, white space, padding, and the zero bytes of
 // UTF-16, which is what Windows PowerShell writes.
-func dropFiller(text []byte) []byte {
+func stripNonData(text []byte) []byte {
 	kept := text[:0]
 	for _, c := range text {
 		switch c {

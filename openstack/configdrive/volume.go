@@ -34,19 +34,23 @@ type format interface {
 type volume struct {
 	format   format
 	root     entry
-	foldCase bool
-	// unsure, if not nil, is why a name that is not found may yet exist.
-	unsure error
-	// twin, if not nil, lists the same files a second time.
-	twin *volume
+	foldCase bool // names match without regard to case
+	// notFoundErr, if not nil, is returned in place of fs.ErrNotExist. It is set when
+	// the format alters names, so that a file may exist under another name.
+	notFoundErr error
+	// jolietTree, if not nil, is a second listing of the same files. It is used
+	// to confirm that a name is really absent.
+	jolietTree *volume
 
 	mu sync.Mutex
-	// links holds the way into each directory visited, by its start. A second
-	// way in is a cycle or a cross-link, and would make a walk endless.
-	links map[int64]link
+	// visited records where each directory was first found, keyed by its start.
+	// Finding it elsewhere too means a cycle or a cross-link, which could make a
+	// walk endless.
+	visited map[int64]dirLocation
 }
 
-type link struct {
+// A dirLocation is the start of a directory's parent, and its name in that parent.
+type dirLocation struct {
 	parent int64
 	name   string
 }
@@ -55,7 +59,7 @@ type link struct {
 // drive's label even when it fails, so that a search can tell a damaged drive
 // from an unrelated disk.
 func openVolume(img image) (v *volume, labeled bool, err error) {
-	boot, err := img.peek(0, bootSectorSize)
+	boot, err := img.readUpTo(0, bootSectorSize)
 	if err != nil {
 		return nil, false, err
 	}
@@ -63,7 +67,7 @@ func openVolume(img image) (v *volume, labeled bool, err error) {
 	if isFAT(boot) {
 		return openFAT(img, boot)
 	}
-	descriptor, err := img.peek(firstDescriptor*isoSector, isoSector)
+	descriptor, err := img.readUpTo(firstDescriptor*isoSector, isoSector)
 	if err != nil {
 		return nil, false, err
 	}
@@ -93,7 +97,7 @@ func (v *volume) readFile(name string) ([]byte, error) {
 	case e.IsDir():
 		return nil, errIsDir
 	case !e.mode.IsRegular():
-		return nil, errIrregular
+		return nil, errNotRegular
 	case e.size > maxFileSize:
 		return nil, errFileTooLarge
 	}
@@ -120,43 +124,43 @@ func (v *volume) readDir(name string) ([]fs.DirEntry, error) {
 }
 
 func (v *volume) lookup(name string) (entry, error) {
-	at := v.root
+	current := v.root
 	if name == "." {
-		return at, nil
+		return current, nil
 	}
 	for part := range strings.SplitSeq(name, "/") {
-		if !at.IsDir() {
-			return entry{}, cmp.Or(v.checkNotDir(at), fs.ErrNotExist)
+		if !current.IsDir() {
+			return entry{}, cmp.Or(v.checkNotDir(current), fs.ErrNotExist)
 		}
-		entries, err := v.list(at)
+		entries, err := v.list(current)
 		i := slices.IndexFunc(entries, func(e entry) bool { return e.name == part })
 		if i < 0 && v.foldCase {
 			i = slices.IndexFunc(entries, func(e entry) bool { return strings.EqualFold(e.name, part) })
 		}
 		if i < 0 {
-			return entry{}, cmp.Or(err, v.unsure, v.checkTwinLacks(name), fs.ErrNotExist)
+			return entry{}, cmp.Or(err, v.notFoundErr, v.checkAbsentFromJoliet(name), fs.ErrNotExist)
 		}
-		if entries[i].IsDir() && !v.claim(at, entries[i]) {
+		if entries[i].IsDir() && !v.markVisited(current, entries[i]) {
 			return entry{}, malformed("directories form a cycle or share their contents")
 		}
-		at = entries[i]
+		current = entries[i]
 	}
-	return at, nil
+	return current, nil
 }
 
-// checkTwinLacks notices damage that leaves a directory consistent, such as a
-// changed letter in a name.
-func (v *volume) checkTwinLacks(name string) error {
-	if v.twin != nil {
-		if _, err := v.twin.lookup(name); err == nil {
+// checkAbsentFromJoliet fails if the Joliet tree has a name that v lacks. That
+// reveals damage that leaves a directory consistent, such as a changed letter.
+func (v *volume) checkAbsentFromJoliet(name string) error {
+	if v.jolietTree != nil {
+		if _, err := v.jolietTree.lookup(name); err == nil {
 			return malformed("directory is damaged: Joliet lists the name and Rock Ridge does not")
 		}
 	}
 	return nil
 }
 
-// checkNotDir fails if file may stand for a directory: it is a link, or one
-// flipped bit has made it a file.
+// checkNotDir fails if file might really be a directory: either it is a link, or
+// it parses as a directory and so its directory flag is damaged.
 func (v *volume) checkNotDir(file entry) error {
 	if !file.mode.IsRegular() {
 		return malformed("the path leads through a symbolic link or a relocated directory")
@@ -171,7 +175,8 @@ func (v *volume) checkNotDir(file entry) error {
 	}
 }
 
-// list is format.list, sorted, and without names that no path could select.
+// list returns the entries of dir, sorted by name. It leaves out invalid and
+// duplicate names, and reports them as damage.
 func (v *volume) list(dir entry) ([]entry, error) {
 	entries, err := v.format.list(dir)
 	// slices.SortFunc would put another copy of the algorithm in the binary.
@@ -197,20 +202,21 @@ func isValidName(name string) bool {
 		!strings.ContainsFunc(name, func(r rune) bool { return r < ' ' || r == '/' })
 }
 
-// claim reports whether dir has been reached only as this child of parent.
-func (v *volume) claim(parent, dir entry) bool {
+// markVisited records that dir was found in parent. It returns false if dir is
+// the root, or was found earlier under another parent or name.
+func (v *volume) markVisited(parent, dir entry) bool {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	way := link{parent.start, dir.name}
-	if known, ok := v.links[dir.start]; ok {
-		return known == way
+	location := dirLocation{parent.start, dir.name}
+	if known, ok := v.visited[dir.start]; ok {
+		return known == location
 	}
-	if v.links == nil {
-		v.links = map[int64]link{}
+	if v.visited == nil {
+		v.visited = map[int64]dirLocation{}
 	}
 	if dir.start == v.root.start {
 		return false
 	}
-	v.links[dir.start] = way
+	v.visited[dir.start] = location
 	return true
 }
