@@ -9,35 +9,41 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 )
 
 var update = flag.Bool("update", false, "add new exported names to api.txt")
 
-const apiFile = root + "/api.txt"
+const (
+	apiFile = root + "/api.txt"
+	// releasedFile is api.txt as it was released. Nothing generates it, so a line
+	// that is lost from api.txt, in a merge for example, is still checked.
+	releasedFile = "testdata/released-api.txt"
+)
 
 // A line of api.txt is a promise to users, so -update only ever adds.
 func TestExportedAPIIsAsListed(t *testing.T) {
-	text, err := os.ReadFile(apiFile)
-	if err != nil {
-		t.Fatal(err)
-	}
-	promised, current := strings.FieldsFunc(string(text), func(c rune) bool { return c == '\n' || c == '\r' }), exportedAPI(t)
-	for _, line := range promised {
-		if !slices.Contains(current, line) {
-			t.Errorf("removed or changed, which breaks programs: %s", line)
-		}
-	}
-	if *update && !t.Failed() {
-		if err := os.WriteFile(apiFile, []byte(strings.Join(current, "\n")+"\n"), 0o644); err != nil {
-			t.Fatal(err)
-		}
+	promised, current := readLines(t, apiFile), exportedAPI(t)
+	require.Empty(t, without(readLines(t, releasedFile), current), "released names were removed or changed, which breaks programs")
+	require.Empty(t, without(promised, current), "names in api.txt were removed or changed, which breaks programs")
+	if *update {
+		require.NoError(t, os.WriteFile(apiFile, []byte(strings.Join(current, "\n")+"\n"), 0o644))
 		return
 	}
-	for _, line := range current {
-		if !slices.Contains(promised, line) {
-			t.Errorf("not listed; if it is to be kept for good, run this test with -update: %s", line)
-		}
-	}
+	assert.Empty(t, without(current, promised), "not in api.txt; if these are to be kept for good, run this test with -update")
+}
+
+func readLines(t *testing.T, name string) []string {
+	text, err := os.ReadFile(name)
+	require.NoError(t, err)
+	return strings.FieldsFunc(string(text), func(c rune) bool { return c == '\n' || c == '\r' })
+}
+
+// without returns the lines that are not among others.
+func without(lines, others []string) []string {
+	return slices.DeleteFunc(slices.Clone(lines), func(line string) bool { return slices.Contains(others, line) })
 }
 
 func exportedAPI(t *testing.T) []string {
@@ -48,9 +54,7 @@ func exportedAPI(t *testing.T) []string {
 			continue
 		}
 		checked, err := importer.Import(path)
-		if err != nil {
-			t.Fatal(err)
-		}
+		require.NoError(t, err)
 		for _, name := range checked.Scope().Names() {
 			if token.IsExported(name) {
 				for _, line := range describe(checked.Scope().Lookup(name)) {
@@ -86,9 +90,14 @@ func describe(object types.Object) []string {
 			lines = append(lines, "type "+name+" is comparable")
 		}
 		for field := range fields.Fields() {
-			if field.Exported() {
-				lines = append(lines, fmt.Sprintf("field %s.%s %s%s", name, field.Name(), show(field.Type()), map[bool]string{true: ", embedded"}[field.Embedded()]))
+			if !field.Exported() {
+				continue
 			}
+			line := fmt.Sprintf("field %s.%s %s", name, field.Name(), show(field.Type()))
+			if field.Embedded() {
+				line += ", embedded"
+			}
+			lines = append(lines, line)
 		}
 	} else {
 		lines = append(lines, "type "+name+" "+show(object.Type().Underlying()))

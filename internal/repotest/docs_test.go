@@ -13,20 +13,19 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 )
 
 // pages returns the text of the README and each page of the manual.
 func pages(t *testing.T) map[string]string {
 	names, err := filepath.Glob(root + "/docs/*.md")
-	if err != nil {
-		t.Fatal(err)
-	}
+	require.NoError(t, err)
 	texts := make(map[string]string)
 	for _, name := range append(names, root+"/README.md") {
 		text, err := os.ReadFile(name)
-		if err != nil {
-			t.Fatal(err)
-		}
+		require.NoError(t, err)
 		texts[name] = strings.ReplaceAll(string(text), "\r\n", "\n")
 	}
 	return texts
@@ -71,8 +70,7 @@ func TestCodeInTheDocsCompiles(t *testing.T) {
 				code = imports + "\nfunc _(ctx context.Context, client *imds.Client, drain func(context.Context, imds.Event) error) error {{\n" + code + "}\nreturn nil}"
 			}
 			file, err := parser.ParseFile(files, "", code, 0)
-			if err != nil {
-				t.Error(err)
+			if !assert.NoError(t, err) {
 				continue
 			}
 			config.Error = func(err error) {
@@ -85,18 +83,15 @@ func TestCodeInTheDocsCompiles(t *testing.T) {
 			_, _ = config.Check("snippet", files, []*ast.File{file}, nil)
 		}
 	}
-	if blocks == 0 {
-		t.Error("found no code")
-	}
+	assert.NotZero(t, blocks, "found no code")
 }
 
 func TestLinksInTheDocsLeadSomewhere(t *testing.T) {
 	for name, text := range pages(t) {
 		text = regexp.MustCompile("(?s)```.*?```").ReplaceAllString(text, "")
 		for _, match := range regexp.MustCompile(`\]\(([^):#]+)(#[^)]*)?\)`).FindAllStringSubmatch(text, -1) {
-			if _, err := os.Stat(filepath.Join(filepath.Dir(name), match[1])); err != nil {
-				t.Errorf("%s: %v", name, err)
-			}
+			_, err := os.Stat(filepath.Join(filepath.Dir(name), match[1]))
+			assert.NoError(t, err, "a link in %s", name)
 		}
 	}
 }

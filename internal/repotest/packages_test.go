@@ -14,6 +14,8 @@ import (
 	"strings"
 	"sync"
 	"testing"
+
+	"github.com/stretchr/testify/require"
 )
 
 const (
@@ -56,9 +58,7 @@ var listed = sync.OnceValues(func() (map[string]pkg, error) {
 // packages returns the module's packages and all that they depend on.
 func packages(t *testing.T) map[string]pkg {
 	all, err := listed()
-	if err != nil {
-		t.Fatal(err)
-	}
+	require.NoError(t, err)
 	// The test cache goes by the files that this process looks at, not go list.
 	for _, p := range all {
 		if local(p.ImportPath) != "" {
