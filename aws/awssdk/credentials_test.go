@@ -2,16 +2,16 @@ package awssdk_test
 
 import (
 	"context"
-	"errors"
 	"net/http"
 	"net/http/httptest"
-	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	v4 "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	provider "github.com/cloudmeta/cloudmeta/aws"
 	"github.com/cloudmeta/cloudmeta/aws/awssdk"
@@ -30,18 +30,16 @@ func onLoopback(t *testing.T) (*imdstest.Server, *imds.Client) {
 	server := imdstest.NewAWS()
 	t.Cleanup(func() { server.Close() })
 	endpoint, err := server.Listen("")
-	if err != nil {
-		t.Fatal(err)
-	}
+	require.NoError(t, err)
 	return server, testbed.Client(t, provider.Provider(nil), nil, func(o *imds.Options) { o.Endpoint = endpoint })
 }
 
 func retrieve(t *testing.T, p aws.CredentialsProvider) aws.Credentials {
 	t.Helper()
 	keys, err := p.Retrieve(t.Context())
-	if err != nil || !keys.HasKeys() || keys.Expired() {
-		t.Fatalf("Retrieve: has keys %t, expired %t, error %v", keys.HasKeys(), keys.Expired(), err)
-	}
+	require.NoError(t, err)
+	require.True(t, keys.HasKeys(), "the keys are empty")
+	require.False(t, keys.Expired(), "the keys look expired")
 	return keys
 }
 
@@ -49,23 +47,18 @@ func TestSignsARequest(t *testing.T) {
 	_, client := onLoopback(t)
 	keys := retrieve(t, aws.NewCredentialsCache(awssdk.NewCredentialsProvider(client)))
 	issued, err := client.Credentials(t.Context(), nil)
-	if err != nil {
-		t.Fatal(err)
-	}
+	require.NoError(t, err)
 	now := time.Now()
 	sign := func(keys aws.Credentials) http.Header {
 		req := httptest.NewRequest(http.MethodGet, "https://sts.example/", nil)
-		if err := v4.NewSigner().SignHTTP(t.Context(), keys, req, "UNSIGNED-PAYLOAD", "sts", "eu-west-1", now); err != nil {
-			t.Fatal(err)
-		}
+		require.NoError(t, v4.NewSigner().SignHTTP(t.Context(), keys, req, "UNSIGNED-PAYLOAD", "sts", "eu-west-1", now))
 		return req.Header
 	}
 	got := sign(keys)
 	want := sign(aws.Credentials{AccessKeyID: issued.AccessKeyID, SecretAccessKey: issued.SecretAccessKey.Reveal(), SessionToken: issued.SessionToken.Reveal()})
 	for _, name := range []string{"Authorization", "X-Amz-Security-Token"} {
-		if got.Get(name) == "" || got.Get(name) != want.Get(name) {
-			t.Errorf("%s = %q, want %q", name, got.Get(name), want.Get(name))
-		}
+		assert.NotEmpty(t, got.Get(name), name)
+		assert.Equal(t, want.Get(name), got.Get(name), name)
 	}
 }
 
@@ -76,16 +69,13 @@ func TestCacheComesBackAtRefreshAt(t *testing.T) {
 			cache := aws.NewCredentialsCache(awssdk.NewCredentialsProvider(client), func(o *aws.CredentialsCacheOptions) { o.ExpiryWindow = window })
 			first := retrieve(t, cache)
 			issued, err := client.Credentials(t.Context(), nil)
-			if err != nil || !first.Expires.Equal(issued.RefreshAt) {
-				t.Fatalf("Expires = %v, want %v; error %v", first.Expires, issued.RefreshAt, err)
-			}
+			require.NoError(t, err)
+			require.WithinDuration(t, issued.RefreshAt, first.Expires, 0)
 			server.RotateCredentials()
 			time.Sleep(time.Until(issued.RefreshAt))
 			retrieve(t, cache) // starts the renewal
 			time.Sleep(time.Second)
-			if retrieve(t, cache).AccessKeyID == first.AccessKeyID {
-				t.Error("the SDK still has the old keys a second after RefreshAt")
-			}
+			assert.NotEqual(t, first.AccessKeyID, retrieve(t, cache).AccessKeyID, "the SDK still has the old keys a second after RefreshAt")
 		})
 	}
 }
@@ -104,18 +94,14 @@ func TestLivesThroughAnOutage(t *testing.T) {
 				heal := server.Inject(imdstest.Fault{Effect: effect})
 				for start := time.Now(); time.Since(start) < outage; time.Sleep(500 * time.Millisecond) {
 					asked := time.Now()
-					if keys := retrieve(t, cache); keys.AccessKeyID != first.AccessKeyID || time.Since(asked) > time.Second {
-						t.Fatalf("got %s after %v", keys.AccessKeyID, time.Since(asked))
-					}
+					require.Equal(t, first.AccessKeyID, retrieve(t, cache).AccessKeyID)
+					require.LessOrEqual(t, time.Since(asked), time.Second)
 				}
-				if n := len(server.Requests()); n == 0 || n > int(outage.Seconds())/2 {
-					t.Errorf("%d requests in %v", n, outage)
-				}
+				assert.NotEmpty(t, server.Requests())
+				assert.LessOrEqual(t, len(server.Requests()), int(outage.Seconds())/2, "more than one request every 2 s")
 				heal()
 				for start := time.Now(); retrieve(t, cache).AccessKeyID == first.AccessKeyID; time.Sleep(time.Second) {
-					if time.Since(start) > 45*time.Second {
-						t.Fatal("no new keys after the outage")
-					}
+					require.LessOrEqual(t, time.Since(start), 45*time.Second, "no new keys after the outage")
 				}
 			})
 		})
@@ -129,9 +115,8 @@ func TestRemovedRoleIsAnError(t *testing.T) {
 		retrieve(t, cache)
 		server.Update(func(m *imdstest.Machine) { m.Identities = nil })
 		time.Sleep(7 * time.Hour)
-		if _, err := cache.Retrieve(t.Context()); !errors.Is(err, imds.ErrNoIdentity) {
-			t.Errorf("Retrieve = %v, want ErrNoIdentity", err)
-		}
+		_, err := cache.Retrieve(t.Context())
+		assert.ErrorIs(t, err, imds.ErrNoIdentity)
 	})
 }
 
@@ -144,12 +129,9 @@ func TestRefusesAnotherCloud(t *testing.T) {
 		_, credentialsErr := awssdk.NewCredentialsProvider(client).Retrieve(context.Background())
 		_, regionErr := awssdk.NewIMDSClient(client).GetRegion(context.Background(), nil)
 		for _, err := range []error{credentialsErr, regionErr} {
-			if !errors.Is(err, imds.ErrInvalid) || !strings.Contains(err.Error(), "awssdk") {
-				t.Errorf("got %v, want ErrInvalid from awssdk", err)
-			}
+			assert.ErrorIs(t, err, imds.ErrInvalid)
+			assert.ErrorContains(t, err, "awssdk")
 		}
 	}
-	if n := len(server.Requests()); n != 0 {
-		t.Errorf("%d requests were sent", n)
-	}
+	assert.Empty(t, server.Requests())
 }

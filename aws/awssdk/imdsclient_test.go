@@ -13,6 +13,8 @@ import (
 	"github.com/aws/smithy-go"
 	smithyhttp "github.com/aws/smithy-go/transport/http"
 	"github.com/google/go-cmp/cmp"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	provider "github.com/cloudmeta/cloudmeta/aws"
 	"github.com/cloudmeta/cloudmeta/aws/awssdk"
@@ -34,29 +36,23 @@ func TestAnswersAsTheSDKDoes(t *testing.T) {
 	server.Update(func(m *imdstest.Machine) { m.UserData = []byte("\x1f\x8b\x00<binary>\n") })
 	readAll := func(c *ec2imds.Client) (got []any) {
 		ctx := t.Context()
-		check := func(err error) {
-			t.Helper()
-			if err != nil {
-				t.Fatal(err)
-			}
-		}
 		for _, path := range []string{"", "instance-id", "/placement/region", "iam/security-credentials/"} {
 			text, err := getMetadata(ctx, c, path)
-			check(err)
+			require.NoError(t, err)
 			got = append(got, text)
 		}
 		region, err := c.GetRegion(ctx, nil)
-		check(err)
+		require.NoError(t, err)
 		doc, err := c.GetInstanceIdentityDocument(ctx, nil)
-		check(err)
+		require.NoError(t, err)
 		info, err := c.GetIAMInfo(ctx, nil)
-		check(err)
+		require.NoError(t, err)
 		dynamic, err := c.GetDynamicData(ctx, &ec2imds.GetDynamicDataInput{Path: "instance-identity/signature"})
-		check(err)
+		require.NoError(t, err)
 		userData, err := c.GetUserData(ctx, nil)
-		check(err)
+		require.NoError(t, err)
 		body, err := io.ReadAll(io.MultiReader(dynamic.Content, userData.Content))
-		check(err)
+		require.NoError(t, err)
 		return append(got, region.Region, doc.InstanceIdentityDocument, info.InstanceProfileArn, body)
 	}
 	usual := ec2imds.New(ec2imds.Options{
@@ -78,12 +74,9 @@ func TestSendsNothingOfItsOwn(t *testing.T) {
 			return nil, errors.New("unexpected")
 		})
 	})
-	if err != nil || id != server.Machine().ID {
-		t.Errorf("got %q, %v", id, err)
-	}
-	if n := len(server.Requests()); n != 2 {
-		t.Errorf("%d requests, want the client's token request and one read", n)
-	}
+	require.NoError(t, err)
+	assert.Equal(t, server.Machine().ID, id)
+	assert.Len(t, server.Requests(), 2, "want the client's token request and one read")
 }
 
 func TestRidesOutFaults(t *testing.T) {
@@ -97,9 +90,9 @@ func TestRidesOutFaults(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				server, client := inMemory(t)
 				server.Inject(fault)
-				if id, err := getMetadata(t.Context(), awssdk.NewIMDSClient(client), "instance-id"); err != nil || id != server.Machine().ID {
-					t.Errorf("got %q, %v", id, err)
-				}
+				id, err := getMetadata(t.Context(), awssdk.NewIMDSClient(client), "instance-id")
+				require.NoError(t, err)
+				assert.Equal(t, server.Machine().ID, id)
 			})
 		})
 	}
@@ -114,15 +107,27 @@ func TestErrors(t *testing.T) {
 		want   error
 		status int // 0 for a RequestSendError
 	}{
-		"absent":           {imdstest.Fault{}, imds.ErrNotFound, 404},
-		"unauthorized":     {get(imdstest.Status(401)), imds.ErrDenied, 401},
-		"forbidden":        {get(imdstest.Status(403)), imds.ErrDenied, 403},
-		"throttled":        {get(imdstest.Throttle(0)), imds.ErrThrottled, 429},
-		"failing":          {get(imdstest.Status(500)), imds.ErrUnavailable, 500},
-		"404 on the token": {imdstest.Fault{Effect: imdstest.Status(404)}, imds.ErrDenied, 403},
-		"refused":          {imdstest.Fault{Effect: imdstest.Refuse()}, imds.ErrUnavailable, 0},
-		"hop limit":        {imdstest.Fault{Effect: imdstest.HopLimit()}, provider.ErrHopLimit, 0},
-		"endless":          {get(imdstest.Endless()), imds.ErrMalformed, 0},
+		"absent":       {want: imds.ErrNotFound, status: 404},
+		"unauthorized": {fault: get(imdstest.Status(401)), want: imds.ErrDenied, status: 401},
+		"forbidden":    {fault: get(imdstest.Status(403)), want: imds.ErrDenied, status: 403},
+		"throttled":    {fault: get(imdstest.Throttle(0)), want: imds.ErrThrottled, status: 429},
+		"failing":      {fault: get(imdstest.Status(500)), want: imds.ErrUnavailable, status: 500},
+		"404 on the token": {
+			fault:  imdstest.Fault{Effect: imdstest.Status(404)},
+			want:   imds.ErrDenied,
+			status: 403,
+		},
+		"refused": {
+			fault:  imdstest.Fault{Effect: imdstest.Refuse()},
+			want:   imds.ErrUnavailable,
+			status: 0,
+		},
+		"hop limit": {
+			fault:  imdstest.Fault{Effect: imdstest.HopLimit()},
+			want:   provider.ErrHopLimit,
+			status: 0,
+		},
+		"endless": {fault: get(imdstest.Endless()), want: imds.ErrMalformed},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -135,12 +140,10 @@ func TestErrors(t *testing.T) {
 					status = e.HTTPStatusCode()
 				}
 				unsent := errors.As(err, new(*smithyhttp.RequestSendError))
-				if !errors.Is(err, tt.want) || status != tt.status || unsent != (status == 0) {
-					t.Errorf("got status %d and %v; want %d and %v", status, err, tt.status, tt.want)
-				}
-				if time.Since(start) > 10*time.Second {
-					t.Errorf("took %v: the SDK retried on top of the client", time.Since(start))
-				}
+				assert.ErrorIs(t, err, tt.want)
+				assert.Equal(t, tt.status, status)
+				assert.Equal(t, tt.status == 0, unsent, "whether %v is a RequestSendError", err)
+				assert.LessOrEqual(t, time.Since(start), 10*time.Second, "the SDK retried on top of the client")
 			})
 		})
 	}
@@ -154,8 +157,9 @@ func TestKeepsTheCallersDeadline(t *testing.T) {
 		defer cancel()
 		start := time.Now()
 		_, err := getMetadata(ctx, awssdk.NewIMDSClient(client), "instance-id")
-		if !errors.Is(err, context.DeadlineExceeded) || !errors.Is(err, imds.ErrTimeout) || !errors.As(err, new(*smithy.CanceledError)) || time.Since(start) != time.Minute {
-			t.Errorf("got %v after %v", err, time.Since(start))
-		}
+		assert.ErrorIs(t, err, context.DeadlineExceeded)
+		assert.ErrorIs(t, err, imds.ErrTimeout)
+		assert.ErrorAs(t, err, new(*smithy.CanceledError))
+		assert.Equal(t, time.Minute, time.Since(start))
 	})
 }

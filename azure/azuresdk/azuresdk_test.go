@@ -11,6 +11,8 @@ import (
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore"
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/policy"
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/runtime"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/cloudmeta/cloudmeta/azure"
 	"github.com/cloudmeta/cloudmeta/azure/azuresdk"
@@ -58,9 +60,7 @@ func TestAuthorizesARequest(t *testing.T) {
 	defer server.Close()
 	server.Update(func(m *imdstest.Machine) { m.Identities = append(m.Identities, imdstest.Identity{ClientID: "chosen"}) })
 	endpoint, err := server.Listen("")
-	if err != nil {
-		t.Fatal(err)
-	}
+	require.NoError(t, err)
 	client := testbed.Client(t, azure.Provider(nil), nil, func(o *imds.Options) { o.Endpoint = endpoint })
 	service := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Authorization", r.Header.Get("Authorization"))
@@ -69,16 +69,13 @@ func TestAuthorizesARequest(t *testing.T) {
 
 	credential := azuresdk.NewTokenCredential(client, &imds.CredentialsOptions{ClientID: "chosen", Scopes: []string{"https://unused.example"}})
 	got, err := sender(t, credential, service.Client(), service.URL)()
-	if err != nil {
-		t.Fatal(err)
-	}
+	require.NoError(t, err)
 	issued, err := client.Credentials(t.Context(), &imds.CredentialsOptions{ClientID: "chosen", Scopes: vault})
-	if err != nil || got != "Bearer "+issued.AccessToken.Reveal() {
-		t.Errorf("the service saw %q, want the token %q; error %v", got, issued.AccessToken.Reveal(), err)
-	}
-	if query := server.Requests()[0].Query; query.Get("resource") != "https://vault.azure.net" || query.Get("client_id") != "chosen" {
-		t.Errorf("the token request had %v", query)
-	}
+	require.NoError(t, err)
+	assert.Equal(t, "Bearer "+issued.AccessToken.Reveal(), got)
+	query := server.Requests()[0].Query
+	assert.Equal(t, "https://vault.azure.net", query.Get("resource"))
+	assert.Equal(t, "chosen", query.Get("client_id"))
 }
 
 func TestPolicyComesBackAtRefreshAt(t *testing.T) {
@@ -86,20 +83,20 @@ func TestPolicyComesBackAtRefreshAt(t *testing.T) {
 		server := imdstest.NewAzure()
 		client := inMemory(t, azure.Provider(nil), server)
 		send := sender(t, azuresdk.NewTokenCredential(client, nil), echo{}, "https://vault.example")
-		first, _ := send()
+		first, err := send()
+		require.NoError(t, err)
 		issued, err := client.Credentials(t.Context(), &imds.CredentialsOptions{Scopes: vault})
-		if err != nil {
-			t.Fatal(err)
-		}
+		require.NoError(t, err)
 		server.RotateCredentials()
 		time.Sleep(time.Until(issued.RefreshAt) + time.Second)
-		if got, err := send(); got != first || err != nil {
-			t.Errorf("while renewing: %q, %v; want %q", got, err, first)
-		}
+		got, err := send()
+		require.NoError(t, err)
+		assert.Equal(t, first, got, "the old token is used while it is being renewed")
+
 		time.Sleep(31 * time.Second) // the policy's own pause between visits
-		if got, err := send(); got == first || err != nil {
-			t.Errorf("after renewal: %q, %v; want a new token", got, err)
-		}
+		got, err = send()
+		require.NoError(t, err)
+		assert.NotEqual(t, first, got, "no new token after renewal")
 	})
 }
 
@@ -110,26 +107,29 @@ func TestOutage(t *testing.T) {
 		server.Update(func(m *imdstest.Machine) { m.CredentialLifetime = life })
 		send := sender(t, azuresdk.NewTokenCredential(inMemory(t, azure.Provider(nil), server), nil), echo{}, "https://vault.example")
 		start := time.Now()
-		first, _ := send()
+		first, err := send()
+		require.NoError(t, err)
 		heal := server.Inject(imdstest.Fault{Effect: imdstest.Status(500)})
 		for ; time.Since(start) < life; time.Sleep(time.Second) {
 			asked := time.Now()
-			if got, err := send(); got != first || err != nil || time.Since(asked) > 0 {
-				t.Fatalf("%v in: %q, %v after %v", time.Since(start), got, err, time.Since(asked))
-			}
+			got, err := send()
+			require.NoError(t, err, "%v into the outage", time.Since(start))
+			require.Equal(t, first, got)
+			require.Zero(t, time.Since(asked), "a caller with a valid token had to wait")
 		}
-		if n := len(server.Requests()); n < 2 || n > 300 {
-			t.Errorf("%d requests in the 600 s between RefreshAt and expiry", n)
-		}
+		requests := len(server.Requests())
+		assert.GreaterOrEqual(t, requests, 2, "no renewal was tried")
+		assert.LessOrEqual(t, requests, 300, "too many requests in the 600 s between RefreshAt and expiry")
+
 		time.Sleep(time.Second)
-		if got, err := send(); !errors.Is(err, imds.ErrUnavailable) {
-			t.Errorf("after expiry: %q, %v; want ErrUnavailable", got, err)
-		}
+		_, err = send()
+		assert.ErrorIs(t, err, imds.ErrUnavailable, "after expiry")
+
 		heal()
 		time.Sleep(10 * time.Second)
-		if got, err := send(); got == first || err != nil {
-			t.Errorf("after the outage: %q, %v; want a new token", got, err)
-		}
+		got, err := send()
+		require.NoError(t, err)
+		assert.NotEqual(t, first, got, "no new token after the outage")
 	})
 }
 
@@ -139,18 +139,31 @@ func TestRequests(t *testing.T) {
 		request policy.TokenRequestOptions
 		want    error
 	}{
-		"tenant from a challenge": {nil, policy.TokenRequestOptions{Scopes: vault, TenantID: "any", EnableCAE: true}, nil},
-		"scope from the options":  {&imds.CredentialsOptions{Scopes: vault}, policy.TokenRequestOptions{}, nil},
-		"no scope":                {nil, policy.TokenRequestOptions{}, imds.ErrInvalid},
-		"two scopes":              {nil, policy.TokenRequestOptions{Scopes: []string{"a", "b"}}, imds.ErrInvalid},
-		"claims":                  {nil, policy.TokenRequestOptions{Scopes: vault, Claims: "{}"}, errors.ErrUnsupported},
-		"unknown identity":        {&imds.CredentialsOptions{ClientID: "none"}, policy.TokenRequestOptions{Scopes: vault}, imds.ErrNoIdentity},
+		"tenant from a challenge": {request: policy.TokenRequestOptions{Scopes: vault, TenantID: "any", EnableCAE: true}},
+		"scope from the options":  {opts: &imds.CredentialsOptions{Scopes: vault}},
+		"no scope":                {want: imds.ErrInvalid},
+		"two scopes": {
+			request: policy.TokenRequestOptions{Scopes: []string{"a", "b"}},
+			want:    imds.ErrInvalid,
+		},
+		"claims": {
+			request: policy.TokenRequestOptions{Scopes: vault, Claims: "{}"},
+			want:    errors.ErrUnsupported,
+		},
+		"unknown identity": {
+			opts:    &imds.CredentialsOptions{ClientID: "none"},
+			request: policy.TokenRequestOptions{Scopes: vault},
+			want:    imds.ErrNoIdentity,
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			client := inMemory(t, azure.Provider(nil), imdstest.NewAzure())
 			token, err := azuresdk.NewTokenCredential(client, tt.opts).GetToken(t.Context(), tt.request)
-			if !errors.Is(err, tt.want) || (token.Token == "") != (err != nil) {
-				t.Errorf("got %q, %v; want error %v", token.Token, err, tt.want)
+			require.ErrorIs(t, err, tt.want)
+			if tt.want == nil {
+				assert.NotEmpty(t, token.Token)
+			} else {
+				assert.Empty(t, token.Token)
 			}
 		})
 	}
@@ -158,8 +171,8 @@ func TestRequests(t *testing.T) {
 
 func TestRefusesAnotherCloud(t *testing.T) {
 	for _, client := range []*imds.Client{nil, inMemory(t, gcp.Provider(nil), imdstest.NewGCP())} {
-		if got, err := sender(t, azuresdk.NewTokenCredential(client, nil), echo{}, "https://vault.example")(); !errors.Is(err, imds.ErrInvalid) {
-			t.Errorf("got %q, %v; want ErrInvalid", got, err)
-		}
+		send := sender(t, azuresdk.NewTokenCredential(client, nil), echo{}, "https://vault.example")
+		_, err := send()
+		assert.ErrorIs(t, err, imds.ErrInvalid)
 	}
 }

@@ -2,14 +2,14 @@ package gcpoauth2_test
 
 import (
 	"context"
-	"errors"
 	"net/http"
 	"net/http/httptest"
-	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 	"golang.org/x/oauth2"
 
 	"github.com/cloudmeta/cloudmeta/azure"
@@ -28,9 +28,7 @@ func inMemory(t *testing.T, p imds.Provider, server *imdstest.Server) *imds.Clie
 func token(t *testing.T, source oauth2.TokenSource) *oauth2.Token {
 	t.Helper()
 	token, err := source.Token()
-	if err != nil {
-		t.Fatal(err)
-	}
+	require.NoError(t, err)
 	return token
 }
 
@@ -40,9 +38,7 @@ func TestAuthorizesARequest(t *testing.T) {
 	defer server.Close()
 	server.Update(func(m *imdstest.Machine) { m.Identities = append(m.Identities, imdstest.Identity{Name: account}) })
 	endpoint, err := server.Listen("")
-	if err != nil {
-		t.Fatal(err)
-	}
+	require.NoError(t, err)
 	client := testbed.Client(t, gcp.Provider(nil), nil, func(o *imds.Options) { o.Endpoint = endpoint })
 	service := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Authorization", r.Header.Get("Authorization"))
@@ -52,17 +48,14 @@ func TestAuthorizesARequest(t *testing.T) {
 	opts := &imds.CredentialsOptions{ServiceAccount: account, Scopes: []string{"a", "b"}}
 	ctx := context.WithValue(t.Context(), oauth2.HTTPClient, service.Client())
 	resp, err := oauth2.NewClient(ctx, gcpoauth2.NewTokenSource(client, opts)).Get(service.URL)
-	if err != nil {
-		t.Fatal(err)
-	}
+	require.NoError(t, err)
 	defer resp.Body.Close()
 	issued, err := client.Credentials(t.Context(), opts)
-	if got := resp.Header.Get("Authorization"); err != nil || got != "Bearer "+issued.AccessToken.Reveal() {
-		t.Errorf("the service saw %q, want the token %q; error %v", got, issued.AccessToken.Reveal(), err)
-	}
-	if r := server.Requests()[0]; !strings.Contains(r.Path, account) || r.Query.Get("scopes") != "a,b" {
-		t.Errorf("the token request was %s?%s", r.Path, r.Query.Encode())
-	}
+	require.NoError(t, err)
+	assert.Equal(t, "Bearer "+issued.AccessToken.Reveal(), resp.Header.Get("Authorization"))
+	request := server.Requests()[0]
+	assert.Contains(t, request.Path, account)
+	assert.Equal(t, "a,b", request.Query.Get("scopes"))
 }
 
 func TestCacheComesBackAtRefreshAt(t *testing.T) {
@@ -71,21 +64,13 @@ func TestCacheComesBackAtRefreshAt(t *testing.T) {
 		cache := oauth2.ReuseTokenSource(nil, gcpoauth2.NewTokenSource(client, nil))
 		first := token(t, cache)
 		issued, err := client.Credentials(t.Context(), nil)
-		if err != nil {
-			t.Fatal(err)
-		}
+		require.NoError(t, err)
 		time.Sleep(time.Until(issued.RefreshAt) - time.Millisecond)
-		if token(t, cache) != first {
-			t.Error("the cache came back early")
-		}
+		assert.Same(t, first, token(t, cache), "the cache asked again before RefreshAt")
 		time.Sleep(2 * time.Millisecond)
-		if !token(t, cache).Valid() {
-			t.Error("a token that is being renewed is not valid")
-		}
+		assert.True(t, token(t, cache).Valid(), "a token that is being renewed is not valid")
 		time.Sleep(time.Second + time.Millisecond)
-		if token(t, cache).AccessToken == first.AccessToken {
-			t.Error("the cache still has the old token a second after RefreshAt")
-		}
+		assert.NotEqual(t, first.AccessToken, token(t, cache).AccessToken, "the cache still has the old token a second after RefreshAt")
 	})
 }
 
@@ -98,21 +83,23 @@ func TestOutage(t *testing.T) {
 		heal := server.Inject(imdstest.Fault{Effect: imdstest.Status(503)})
 		for time.Sleep(55 * time.Minute); time.Now().Before(expires); time.Sleep(100 * time.Millisecond) {
 			asked := time.Now()
-			if got := token(t, cache); got.AccessToken != first.AccessToken || got.Expiry.After(expires) || time.Since(asked) > 0 {
-				t.Fatalf("%v before expiry: %q until %v, after %v", time.Until(expires), got.AccessToken, got.Expiry, time.Since(asked))
-			}
+			got := token(t, cache)
+			require.Equal(t, first.AccessToken, got.AccessToken, "%v before expiry", time.Until(expires))
+			require.False(t, got.Expiry.After(expires), "Expiry %v is later than the true one", got.Expiry)
+			require.Zero(t, time.Since(asked), "a caller with a valid token had to wait")
 		}
-		if n := len(server.Requests()); n < 2 || n > 225 {
-			t.Errorf("%d requests in the 225 s between RefreshAt and expiry", n)
-		}
-		if _, err := cache.Token(); !errors.Is(err, imds.ErrUnavailable) {
-			t.Errorf("after expiry: %v, want ErrUnavailable", err)
-		}
+		requests := len(server.Requests())
+		assert.GreaterOrEqual(t, requests, 2, "no renewal was tried")
+		assert.LessOrEqual(t, requests, 225, "too many requests in the 225 s between RefreshAt and expiry")
+
+		_, err := cache.Token()
+		assert.ErrorIs(t, err, imds.ErrUnavailable, "after expiry")
+
 		heal()
 		time.Sleep(10 * time.Second)
-		if got := token(t, cache); got.AccessToken == first.AccessToken || !got.Valid() {
-			t.Error("no new token after the outage")
-		}
+		got := token(t, cache)
+		assert.NotEqual(t, first.AccessToken, got.AccessToken, "no new token after the outage")
+		assert.True(t, got.Valid())
 	})
 }
 
@@ -122,16 +109,14 @@ func TestSilentServiceEndsAtTheClientsTimeout(t *testing.T) {
 		server.Inject(imdstest.Fault{Effect: imdstest.Hang()})
 		start := time.Now()
 		_, err := gcpoauth2.NewTokenSource(inMemory(t, gcp.Provider(nil), server), nil).Token()
-		if !errors.Is(err, imds.ErrTimeout) || time.Since(start) != 10*time.Second {
-			t.Errorf("got %v after %v", err, time.Since(start))
-		}
+		assert.ErrorIs(t, err, imds.ErrTimeout)
+		assert.Equal(t, 10*time.Second, time.Since(start))
 	})
 }
 
 func TestRefusesAnotherCloud(t *testing.T) {
 	for _, client := range []*imds.Client{nil, inMemory(t, azure.Provider(nil), imdstest.NewAzure())} {
-		if _, err := gcpoauth2.NewTokenSource(client, nil).Token(); !errors.Is(err, imds.ErrInvalid) {
-			t.Errorf("got %v, want ErrInvalid", err)
-		}
+		_, err := gcpoauth2.NewTokenSource(client, nil).Token()
+		assert.ErrorIs(t, err, imds.ErrInvalid)
 	}
 }

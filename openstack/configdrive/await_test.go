@@ -8,6 +8,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/stretchr/testify/assert"
 )
 
 // withHost runs test on a fake clock, against a host with a drive in sr0. It
@@ -24,9 +26,7 @@ func withHost(t *testing.T, test func(t *testing.T, h *fakeHost)) {
 			h.unblock()
 		}
 		synctest.Wait()
-		if h.open != 0 {
-			t.Errorf("%d devices left open", h.open)
-		}
+		assert.Zero(t, h.open, "devices left open")
 		abandoned.mu.Lock()
 		defer abandoned.mu.Unlock()
 		for dev, n := range abandoned.counts {
@@ -49,9 +49,7 @@ func timesOut[T any](t *testing.T, call func(context.Context) (T, error)) {
 	start := time.Now()
 	_, err := call(within(t, time.Second))
 	wantError(t, err, "/dev/sr0: no answer", context.DeadlineExceeded)
-	if took := time.Since(start); took != time.Second {
-		t.Errorf("returned after %v, want 1s", took)
-	}
+	assert.Equal(t, time.Second, time.Since(start))
 }
 
 func TestFindOnBlockedDevice(t *testing.T) {
@@ -61,9 +59,7 @@ func TestFindOnBlockedDevice(t *testing.T) {
 			for range 20 {
 				timesOut(t, func(ctx context.Context) (*Drive, error) { return Find(ctx, h) })
 			}
-			if n := h.count(&h.blocked, 0); n != maxAbandoned {
-				t.Errorf("%d blocked goroutines, want %d", n, maxAbandoned)
-			}
+			assert.Equal(t, maxAbandoned, h.count(&h.blocked, 0), "blocked goroutines")
 			time.AfterFunc(time.Second, h.unblock)
 			must(Find(within(t, 2*time.Second), h)).Close()
 		})
@@ -83,9 +79,8 @@ func TestBlockedPlacesDoNotHideTheDrive(t *testing.T) {
 			for range 2 * maxAbandoned {
 				start := time.Now()
 				d := must(Find(within(t, deadline), h))
-				if took := time.Since(start); d.Path() != "/dev/vdb" || took >= 2*headStart {
-					t.Errorf("found %s after %v", d.Path(), took)
-				}
+				assert.Equal(t, "/dev/vdb", d.Path())
+				assert.Less(t, time.Since(start), 2*headStart)
 				d.Close()
 			}
 		})
@@ -114,9 +109,7 @@ func TestReadsOfBlockedDevice(t *testing.T) {
 			}
 			wg.Wait()
 		}
-		if n := h.count(&h.blocked, 0); n != maxReads {
-			t.Errorf("%d blocked goroutines, want %d", n, maxReads)
-		}
+		assert.Equal(t, maxReads, h.count(&h.blocked, 0), "blocked goroutines")
 		h.unblock()
 		checkContents(t, d, hashes("nova"))
 	})
@@ -133,15 +126,11 @@ func TestCloseDuringBlockedRead(t *testing.T) {
 		synctest.Wait()
 
 		start := time.Now()
-		if err := d.Close(); err != nil {
-			t.Error(err)
-		}
+		assert.NoError(t, d.Close())
 		for range 2 * maxReads {
 			wantError(t, <-errs, metaData, fs.ErrClosed)
 		}
-		if took := time.Since(start); took != 0 {
-			t.Errorf("took %v", took)
-		}
+		assert.Zero(t, time.Since(start))
 		_, err := d.ReadFileContext(t.Context(), metaData)
 		wantError(t, err, metaData, fs.ErrClosed)
 	})
@@ -153,9 +142,8 @@ func TestCloseThatBlocks(t *testing.T) {
 		h.block("close dev/sr0")
 		start := time.Now()
 		for range 2 {
-			if err := d.Close(); err != nil || time.Since(start) != closeWait {
-				t.Errorf("Close() = %v after %v", err, time.Since(start))
-			}
+			assert.NoError(t, d.Close())
+			assert.Equal(t, closeWait, time.Since(start), "only the first Close waits")
 		}
 	})
 }

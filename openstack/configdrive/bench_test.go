@@ -3,6 +3,8 @@ package configdrive
 import (
 	"os"
 	"testing"
+
+	"github.com/stretchr/testify/require"
 )
 
 // BenchmarkReadFile reads meta_data.json from devices of very different sizes.
@@ -11,17 +13,15 @@ func BenchmarkReadFile(b *testing.B) {
 		name, image string
 		size        int64
 	}{
-		{"iso-1MiB", "nova.iso.gz", 1 << 20},
-		{"iso-64MiB", "partition-64m.iso.gz", 64 << 20},
-		{"fat12-2MiB", "fat12.vfat.gz", 2 << 20},
-		{"fat16-64MiB", "nova.vfat.gz", 64 << 20},
-		{"fat32-64MiB", "fat32.vfat.gz", 64 << 20},
+		{name: "iso-1MiB", image: "nova.iso.gz", size: 1 << 20},
+		{name: "iso-64MiB", image: "partition-64m.iso.gz", size: 64 << 20},
+		{name: "fat12-2MiB", image: "fat12.vfat.gz", size: 2 << 20},
+		{name: "fat16-64MiB", image: "nova.vfat.gz", size: 64 << 20},
+		{name: "fat32-64MiB", image: "fat32.vfat.gz", size: 64 << 20},
 	} {
 		b.Run(c.name, func(b *testing.B) {
 			path := tempFile(b, raw(c.image))
-			if err := os.Truncate(path, c.size); err != nil {
-				b.Fatal(err)
-			}
+			require.NoError(b, os.Truncate(path, c.size))
 			d := mustOpen(b, path)
 			b.ReportAllocs()
 			for b.Loop() {

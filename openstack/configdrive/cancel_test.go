@@ -6,18 +6,20 @@ import (
 	"testing"
 	"testing/fstest"
 	"testing/synctest"
+
+	"github.com/stretchr/testify/assert"
 )
 
-// endsOnLook is a context that is cancelled just after its nth call of Err.
-type endsOnLook struct {
+// countdownContext is a context that is cancelled just after its nth call of Err.
+type countdownContext struct {
 	context.Context
-	cancel context.CancelFunc
-	looks  *atomic.Int32
+	cancel    context.CancelFunc
+	callsLeft *atomic.Int32
 }
 
-func (c endsOnLook) Err() error {
+func (c countdownContext) Err() error {
 	err := c.Context.Err()
-	if c.looks.Add(-1) == 0 {
+	if c.callsLeft.Add(-1) == 0 {
 		c.cancel()
 	}
 	return err
@@ -28,11 +30,10 @@ func TestASearchEndsWheneverItIsCancelled(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			ctx, cancel := context.WithCancel(t.Context())
 			defer cancel()
-			var looks atomic.Int32
-			looks.Store(n)
-			if _, err := find(endsOnLook{ctx, cancel, &looks}, cancel, fstest.MapFS{}); err == nil {
-				t.Error("found a drive on an empty machine")
-			}
+			var callsLeft atomic.Int32
+			callsLeft.Store(n)
+			_, err := find(countdownContext{ctx, cancel, &callsLeft}, cancel, fstest.MapFS{})
+			assert.Error(t, err, "found a drive on an empty machine")
 		})
 	}
 }

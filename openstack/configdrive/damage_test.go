@@ -2,7 +2,6 @@ package configdrive
 
 import (
 	"bytes"
-	"errors"
 	"io/fs"
 	"maps"
 	"math/rand/v2"
@@ -10,6 +9,9 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 )
 
 // A recorder notes the reads of an image.
@@ -37,11 +39,10 @@ func readsFor(data []byte, name string) []extent {
 func explore(t testing.TB, data []byte) {
 	t.Helper()
 	ok := func(err error) bool {
-		if err != nil && (!errors.Is(err, ErrMalformed) || errors.Is(err, fs.ErrNotExist)) {
-			t.Fatalf("error %q is not just ErrMalformed", err)
-		}
-		if err != nil && strings.ContainsAny(err.Error(), `"{}`) {
-			t.Fatalf("error %q quotes the drive", err)
+		if err != nil {
+			require.ErrorIs(t, err, ErrMalformed)
+			require.NotErrorIs(t, err, fs.ErrNotExist)
+			require.False(t, strings.ContainsAny(err.Error(), `"{}`), "error %q quotes the drive", err)
 		}
 		return err == nil
 	}
@@ -50,17 +51,15 @@ func explore(t testing.TB, data []byte) {
 		return
 	}
 	for dirs, visited := []string{"."}, 0; len(dirs) > 0; dirs, visited = dirs[1:], visited+1 {
-		if visited > len(data)/slotSize {
-			t.Fatal("more directories than the image has room for")
-		}
+		require.LessOrEqual(t, visited, len(data)/slotSize, "more directories than the image has room for")
 		entries, err := v.readDir(dirs[0])
 		ok(err)
 		for _, e := range entries {
 			name := path.Join(dirs[0], e.Name())
 			if e.IsDir() {
 				dirs = append(dirs, name)
-			} else if got, err := v.readFile(name); ok(err) && int64(len(got)) != must(e.Info()).Size() {
-				t.Fatalf("%s: read %d bytes, but its size is %d", name, len(got), must(e.Info()).Size())
+			} else if got, err := v.readFile(name); ok(err) {
+				require.Equal(t, must(e.Info()).Size(), int64(len(got)), "size of %s", name)
 			}
 		}
 	}
@@ -76,8 +75,8 @@ func TestTruncation(t *testing.T) {
 				got, err := readFrom(data[:length], name)
 				if err != nil {
 					wantError(t, err, "cut off", ErrMalformed)
-				} else if hash(got) != want[name] {
-					t.Fatalf("cut at %d: %s has wrong contents and no error", length, name)
+				} else {
+					require.Equal(t, want[name], hash(got), "cut at %d: %s has wrong contents and no error", length, name)
 				}
 				return err
 			}
@@ -88,14 +87,10 @@ func TestTruncation(t *testing.T) {
 			for _, e := range readsFor(data, userData) {
 				needed = max(needed, e.off+e.size)
 				for _, length := range []int64{e.off, e.off + 1, e.off + e.size/2, e.off + e.size - 1} {
-					if check(length, userData) == nil {
-						t.Fatalf("cut at %d: no error", length)
-					}
+					require.Error(t, check(length, userData), "cut at %d", length)
 				}
 			}
-			if err := check(needed, userData); err != nil {
-				t.Errorf("cut after the file: %v", err)
-			}
+			assert.NoError(t, check(needed, userData), "cut after the file")
 		})
 	}
 }
@@ -157,16 +152,14 @@ func TestLostSector(t *testing.T) {
 						if got, err := readFrom(data, metaData); err != nil {
 							wantError(t, err, "", ErrMalformed)
 							noticed++
-						} else if !bytes.Equal(got, want) {
-							t.Fatalf("sector in %v: wrong contents and no error", e)
+						} else {
+							require.Equal(t, want, got, "sector in %v: wrong contents and no error", e)
 						}
 					}
 					copy(sector, original)
 				}
 			}
-			if noticed == 0 {
-				t.Error("no damage had any effect")
-			}
+			assert.NotZero(t, noticed, "no damage had any effect")
 		})
 	}
 }

@@ -2,8 +2,10 @@ package configdrive
 
 import (
 	"bytes"
-	"slices"
 	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 )
 
 // A fatEditor damages a FAT16 or FAT32 image.
@@ -40,37 +42,67 @@ func TestDamagedFAT(t *testing.T) {
 	file := func(e fatEditor, n int) []byte { return e.slot(latest, "USER_D~1", n) }
 	dir := func(e fatEditor) []byte { return e.slot("openstack", "LATEST  ", 0) }
 	for name, c := range map[string]struct {
-		text   string
-		damage func(e fatEditor)
+		wantErr string
+		damage  func(e fatEditor)
 	}{
-		"file past the limit":     {"16 MiB", func(e fatEditor) { le.PutUint32(file(e, 0)[28:], 1<<32-1) }},
-		"short chain":             {"shorter than its file", func(e fatEditor) { le.PutUint32(file(e, 0)[28:], maxFileSize) }},
-		"file loops":              {"loops", func(e fatEditor) { n := e.start(userData); e.link(n, n, e.tables...) }},
-		"directory loops":         {"loops", func(e fatEditor) { n := e.start(latest); e.link(n, n, e.tables...) }},
-		"free cluster":            {"free, bad or missing", func(e fatEditor) { e.link(e.start(latest), 0, e.tables...) }},
-		"bad cluster":             {"free, bad or missing", func(e fatEditor) { e.link(e.start(latest), e.entryMask()-8, e.tables...) }},
-		"tables disagree":         {"disagree", func(e fatEditor) { e.link(e.start(userData), 3, e.tables[1]) }},
-		"wrong checksum":          {"checksum", func(e fatEditor) { file(e, -1)[13]++ }},
-		"short name changed":      {"checksum", func(e fatEditor) { file(e, 0)[0]++ }},
-		"piece missing":           {"incomplete", func(e fatEditor) { file(e, -1)[0]++ }},
-		"too many pieces":         {"incomplete", func(e fatEditor) { file(e, -1)[0] = 0x7f }},
-		"orphaned long name":      {"incomplete", func(e fatEditor) { file(e, 0)[0] = slotDeleted }},
-		"early end mark":          {"end mark", func(e fatEditor) { file(e, -1)[0] = slotEnd }},
-		"file marked a label":     {"attributes", func(e fatEditor) { file(e, 0)[11] = attrLabel }},
-		"blank directory":         {"no FAT directory", func(e fatEditor) { clear(e.cluster(e.start(latest))) }},
-		"directory is its parent": {"cycle", func(e fatEditor) { le.PutUint16(dir(e)[26:], uint16(e.start("openstack"))) }},
-		"directory marked a file": {"marked as a file", func(e fatEditor) { dir(e)[11] = 0 }},
-		"blank root":              {"blank", func(e fatEditor) { clear(e.bytes[e.root.off:][:512]) }},
-		"no sector size":          {"boot sector", func(e fatEditor) { clear(e.bytes[11:13]) }},
-		"no cluster size":         {"boot sector", func(e fatEditor) { e.bytes[13] = 0 }},
-		"no tables":               {"boot sector", func(e fatEditor) { e.bytes[16] = 0 }},
+		"file past the limit": {
+			wantErr: "16 MiB",
+			damage:  func(e fatEditor) { le.PutUint32(file(e, 0)[28:], 1<<32-1) },
+		},
+		"short chain": {
+			wantErr: "shorter than its file",
+			damage:  func(e fatEditor) { le.PutUint32(file(e, 0)[28:], maxFileSize) },
+		},
+		"file loops": {
+			wantErr: "loops",
+			damage:  func(e fatEditor) { n := e.start(userData); e.link(n, n, e.tables...) },
+		},
+		"directory loops": {
+			wantErr: "loops",
+			damage:  func(e fatEditor) { n := e.start(latest); e.link(n, n, e.tables...) },
+		},
+		"free cluster": {
+			wantErr: "free, bad or missing",
+			damage:  func(e fatEditor) { e.link(e.start(latest), 0, e.tables...) },
+		},
+		"bad cluster": {
+			wantErr: "free, bad or missing",
+			damage:  func(e fatEditor) { e.link(e.start(latest), e.entryMask()-8, e.tables...) },
+		},
+		"tables disagree": {
+			wantErr: "disagree",
+			damage:  func(e fatEditor) { e.link(e.start(userData), 3, e.tables[1]) },
+		},
+		"wrong checksum":     {wantErr: "checksum", damage: func(e fatEditor) { file(e, -1)[checksumOffset]++ }},
+		"short name changed": {wantErr: "checksum", damage: func(e fatEditor) { file(e, 0)[0]++ }},
+		"piece missing":      {wantErr: "incomplete", damage: func(e fatEditor) { file(e, -1)[0]++ }},
+		"too many pieces":    {wantErr: "incomplete", damage: func(e fatEditor) { file(e, -1)[0] = 0x7f }},
+		"orphaned long name": {wantErr: "incomplete", damage: func(e fatEditor) { file(e, 0)[0] = slotDeleted }},
+		"early end mark":     {wantErr: "end mark", damage: func(e fatEditor) { file(e, -1)[0] = slotEnd }},
+		"file marked a label": {
+			wantErr: "attributes",
+			damage:  func(e fatEditor) { file(e, 0)[attrOffset] = attrLabel },
+		},
+		"blank directory": {
+			wantErr: "no FAT directory",
+			damage:  func(e fatEditor) { clear(e.cluster(e.start(latest))) },
+		},
+		"directory is its parent": {
+			wantErr: "cycle",
+			damage:  func(e fatEditor) { le.PutUint16(dir(e)[26:], uint16(e.start("openstack"))) },
+		},
+		"directory marked a file": {wantErr: "marked as a file", damage: func(e fatEditor) { dir(e)[attrOffset] = 0 }},
+		"blank root":              {wantErr: "blank", damage: func(e fatEditor) { clear(e.bytes[e.root.off:][:512]) }},
+		"no sector size":          {wantErr: "boot sector", damage: func(e fatEditor) { clear(e.bytes[11:13]) }},
+		"no cluster size":         {wantErr: "boot sector", damage: func(e fatEditor) { e.bytes[13] = 0 }},
+		"no tables":               {wantErr: "boot sector", damage: func(e fatEditor) { e.bytes[16] = 0 }},
 	} {
 		for _, image := range []string{"nova.vfat.gz", "fat32.vfat.gz"} {
 			t.Run(name+"/"+image, func(t *testing.T) {
 				e := editFAT(image)
 				c.damage(e)
 				_, err := readFrom(e.bytes, userData)
-				wantError(t, err, c.text, ErrMalformed)
+				wantError(t, err, c.wantErr, ErrMalformed)
 			})
 		}
 	}
@@ -107,7 +139,7 @@ func TestFATSkipsDeletedFiles(t *testing.T) {
 
 func TestFATIgnoresCase(t *testing.T) {
 	data := raw("fat12.vfat.gz")
-	if got, err := readFrom(data, "OpenStack/LATEST/Meta_Data.JSON"); !slices.Equal(got, must(readFrom(data, metaData))) {
-		t.Errorf("wrong contents, error %v", err)
-	}
+	got, err := readFrom(data, "OpenStack/LATEST/Meta_Data.JSON")
+	require.NoError(t, err)
+	assert.Equal(t, must(readFrom(data, metaData)), got)
 }

@@ -4,9 +4,10 @@ import (
 	"bytes"
 	"compress/gzip"
 	"encoding/base64"
-	"errors"
 	"io"
 	"testing"
+
+	"github.com/stretchr/testify/require"
 )
 
 // fuzzImages mutates a list of edits to real images. A whole image is too large
@@ -47,17 +48,17 @@ func FuzzUnpack(f *testing.F) {
 	f.Add([]byte("\xef\xbb\xbf" + base64.StdEncoding.EncodeToString(packed) + "\r\n"))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		img, packed, err := unpack(t.Context(), inMemory(data))
-		if err != nil && !errors.Is(err, ErrMalformed) {
-			t.Fatalf("error %q is not ErrMalformed", err)
+		if err != nil {
+			require.ErrorIs(t, err, ErrMalformed)
 		}
 		z, zErr := gzip.NewReader(bytes.NewReader(data))
 		if zErr != nil {
 			return
 		}
 		if want, zErr := io.ReadAll(io.LimitReader(z, maxImageSize)); zErr == nil && len(want) < maxImageSize {
-			if !packed || err != nil || !bytes.Equal(must(img.readUpTo(0, len(want)+1)), want) {
-				t.Fatalf("differs from compress/gzip, error %v", err)
-			}
+			require.NoError(t, err)
+			require.True(t, packed)
+			require.True(t, bytes.Equal(want, must(img.readUpTo(0, len(want)+1))), "the image differs from what compress/gzip reads")
 		}
 	})
 }

@@ -4,15 +4,18 @@ import (
 	"bytes"
 	"compress/gzip"
 	"crypto/sha256"
-	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 )
 
 const (
@@ -22,16 +25,16 @@ const (
 
 // fixtures pairs each image with the list of its files' hashes.
 var fixtures = []struct{ image, hashes string }{
-	{"nova.iso.gz", "nova"},
-	{"nova.vfat.gz", "nova"},
-	{"fat12.vfat.gz", "nova"},
-	{"fat32.vfat.gz", "nova"},
-	{"fat16-4k-sector.vfat.gz", "nova"},
-	{"joliet-only.iso.gz", "nova"},
-	{"rockridge-only.iso.gz", "nova"},
-	{"partition-64m.iso.gz", "nova"},
-	{"awkward.iso.gz", "awkward"},
-	{"awkward.vfat.gz", "awkward"},
+	{image: "nova.iso.gz", hashes: "nova"},
+	{image: "nova.vfat.gz", hashes: "nova"},
+	{image: "fat12.vfat.gz", hashes: "nova"},
+	{image: "fat32.vfat.gz", hashes: "nova"},
+	{image: "fat16-4k-sector.vfat.gz", hashes: "nova"},
+	{image: "joliet-only.iso.gz", hashes: "nova"},
+	{image: "rockridge-only.iso.gz", hashes: "nova"},
+	{image: "partition-64m.iso.gz", hashes: "nova"},
+	{image: "awkward.iso.gz", hashes: "awkward"},
+	{image: "awkward.vfat.gz", hashes: "awkward"},
 }
 
 func must[T any](v T, err error) T {
@@ -111,18 +114,14 @@ func readFrom(data []byte, name string) ([]byte, error) {
 func tempFile(t testing.TB, data []byte) string {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "drive")
-	if err := os.WriteFile(path, data, 0o600); err != nil {
-		t.Fatal(err)
-	}
+	require.NoError(t, os.WriteFile(path, data, 0o600))
 	return path
 }
 
 func mustOpen(t testing.TB, path string) *Drive {
 	t.Helper()
 	d, err := Open(t.Context(), path)
-	if err != nil {
-		t.Fatal(err)
-	}
+	require.NoError(t, err)
 	t.Cleanup(func() { d.Close() })
 	return d
 }
@@ -135,21 +134,17 @@ func gzipped(data []byte) []byte {
 	return buf.Bytes()
 }
 
-// wantError checks that err contains text, and that of the errors that callers
-// tell apart it matches those in want and no other.
+// wantError checks that err contains text and matches every error in want. It
+// also checks that err matches none of the other errors that callers test for.
 func wantError(t testing.TB, err error, text string, want ...error) {
 	t.Helper()
-	if err == nil || !strings.Contains(err.Error(), text) {
-		t.Fatalf("error = %v, want one containing %q", err, text)
-	}
+	require.ErrorContains(t, err, text)
 	for _, target := range want {
-		if !errors.Is(err, target) {
-			t.Errorf("error %q does not match %q", err, target)
-		}
+		assert.ErrorIs(t, err, target)
 	}
 	for _, target := range []error{ErrNoDrive, ErrMalformed, fs.ErrNotExist, fs.ErrPermission} {
-		if errors.Is(err, target) && !errors.Is(errors.Join(want...), target) {
-			t.Errorf("error %q matches %q", err, target)
+		if !slices.Contains(want, target) {
+			assert.NotErrorIs(t, err, target)
 		}
 	}
 }

@@ -4,6 +4,9 @@ import (
 	"bytes"
 	"encoding/binary"
 	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 )
 
 func putBothEndian(b []byte, n int64) {
@@ -29,34 +32,61 @@ func TestDamagedISO(t *testing.T) {
 	file := func(data []byte) isoRecord { return recordOf(data, "openstack/latest", "user_data") }
 	dir := func(data []byte) isoRecord { return recordOf(data, "openstack", "latest") }
 	for name, c := range map[string]struct {
-		text   string
-		damage func(data []byte)
+		wantErr string
+		damage  func(data []byte)
 	}{
-		"file past the limit":   {"16 MiB", func(d []byte) { putBothEndian(file(d)[10:], maxFileSize+1) }},
-		"file past the volume":  {"outside the volume", func(d []byte) { putBothEndian(file(d)[10:], 1<<20) }},
-		"file at sector zero":   {"outside the volume", func(d []byte) { putBothEndian(file(d)[2:], 0) }},
-		"sizes disagree":        {"position or size", func(d []byte) { file(d)[10]-- }},
-		"file in many extents":  {"not a plain file", func(d []byte) { file(d)[25] |= flagMultiExtent }},
-		"record of length zero": {"is damaged", func(d []byte) { file(d)[0] = 0 }},
-		"record swallows next": {"damaged", func(d []byte) {
-			recordOf(d, "openstack/latest", "network_data.json")[0] = 254
-		}},
-		"huge directory":  {"2 MiB", func(d []byte) { putBothEndian(dir(d)[10:], 1<<31) }},
-		"empty directory": {"no ISO 9660 directory", func(d []byte) { putBothEndian(dir(d)[10:], 0) }},
-		"blank directory": {"no ISO 9660 directory", func(d []byte) {
-			clear(d[entryOf(d, "openstack/latest").start*isoSector:][:isoSector])
-		}},
-		"directory is its parent": {"cycle", func(d []byte) { putBothEndian(dir(d)[2:], entryOf(d, "openstack").start) }},
-		"directory is the root":   {"cycle", func(d []byte) { putBothEndian(dir(d)[2:], entryOf(d, ".").start) }},
-		"directory marked a file": {"marked as a file", func(d []byte) { dir(d)[25] = 0 }},
-		"no primary descriptor":   {"no primary", func(d []byte) { d[firstDescriptor*isoSector] = 9 }},
+		"file past the limit": {
+			wantErr: "16 MiB",
+			damage:  func(d []byte) { putBothEndian(file(d)[10:], maxFileSize+1) },
+		},
+		"file past the volume": {
+			wantErr: "outside the volume",
+			damage:  func(d []byte) { putBothEndian(file(d)[10:], 1<<20) },
+		},
+		"file at sector zero": {
+			wantErr: "outside the volume",
+			damage:  func(d []byte) { putBothEndian(file(d)[2:], 0) },
+		},
+		"sizes disagree": {wantErr: "position or size", damage: func(d []byte) { file(d)[10]-- }},
+		"file in many extents": {
+			wantErr: "not a plain file",
+			damage:  func(d []byte) { file(d)[flagsOffset] |= flagMultiExtent },
+		},
+		"record of length zero": {wantErr: "is damaged", damage: func(d []byte) { file(d)[0] = 0 }},
+		"record swallows next": {
+			wantErr: "damaged",
+			damage: func(d []byte) {
+				recordOf(d, "openstack/latest", "network_data.json")[0] = 254
+			},
+		},
+		"huge directory": {wantErr: "2 MiB", damage: func(d []byte) { putBothEndian(dir(d)[10:], 1<<31) }},
+		"empty directory": {
+			wantErr: "no ISO 9660 directory",
+			damage:  func(d []byte) { putBothEndian(dir(d)[10:], 0) },
+		},
+		"blank directory": {
+			wantErr: "no ISO 9660 directory",
+			damage: func(d []byte) {
+				clear(d[entryOf(d, "openstack/latest").start*isoSector:][:isoSector])
+			},
+		},
+		"directory is its parent": {
+			wantErr: "cycle",
+			damage:  func(d []byte) { putBothEndian(dir(d)[2:], entryOf(d, "openstack").start) },
+		},
+		"directory is the root": {
+			wantErr: "cycle",
+			damage:  func(d []byte) { putBothEndian(dir(d)[2:], entryOf(d, ".").start) },
+		},
+		"directory marked a file": {wantErr: "marked as a file", damage: func(d []byte) { dir(d)[flagsOffset] = 0 }},
+		"no primary descriptor":   {wantErr: "no primary", damage: func(d []byte) { d[firstDescriptor*isoSector] = 9 }},
 	} {
 		for _, image := range []string{"rockridge-only.iso.gz", "joliet-only.iso.gz"} {
 			t.Run(name+"/"+image, func(t *testing.T) {
 				data := raw(image)
 				c.damage(data)
 				_, err := readFrom(data, userData)
-				wantError(t, err, c.text, ErrMalformed)
+				wantError(t, err, c.wantErr, ErrMalformed)
 			})
 		}
 	}
@@ -66,10 +96,10 @@ func TestIntactEntriesOfDamagedDirectory(t *testing.T) {
 	data := raw("nova.iso.gz")
 	recordOf(data, "openstack/latest", "user_data")[10]++
 	v := must(volumeOf(data))
-	if got, err := v.readFile(metaData); hash(got) != hashes("nova")[metaData] {
-		t.Errorf("wrong contents, error %v", err)
-	}
-	_, err := v.readDir("openstack/latest")
+	got, err := v.readFile(metaData)
+	require.NoError(t, err)
+	assert.Equal(t, hashes("nova")[metaData], hash(got))
+	_, err = v.readDir("openstack/latest")
 	wantError(t, err, "damaged", ErrMalformed)
 }
 
@@ -107,13 +137,10 @@ func TestDamagedContinuationArea(t *testing.T) {
 }
 
 func TestUnusableNames(t *testing.T) {
-	for name, text := range map[string]string{
-		"../../etc/pa":    "invalid name",
-		"vendor\x00ata.j": "invalid name",
-	} {
+	for _, name := range []string{"../../etc/pa", "vendor\x00ata.j"} {
 		data := bytes.ReplaceAll(raw("rockridge-only.iso.gz"), []byte("vendor_data."), []byte(name))
 		_, err := must(volumeOf(data)).readDir("openstack/latest")
-		wantError(t, err, text, ErrMalformed)
+		wantError(t, err, "invalid name", ErrMalformed)
 	}
 	data := bytes.ReplaceAll(raw("rockridge-only.iso.gz"), []byte("vendor_data2.json"), []byte("network_data.json"))
 	_, err := readFrom(data, "openstack/latest/network_data.json")
@@ -122,10 +149,10 @@ func TestUnusableNames(t *testing.T) {
 
 func TestPlainISO(t *testing.T) {
 	data := raw("plain.iso.gz")
-	if got, err := readFrom(data, metaData); hash(got) != hashes("awkward")[metaData] {
-		t.Errorf("wrong contents, error %v", err)
-	}
-	_, err := readFrom(data, "ec2/latest/meta-data.json")
+	got, err := readFrom(data, metaData)
+	require.NoError(t, err)
+	assert.Equal(t, hashes("awkward")[metaData], hash(got))
+	_, err = readFrom(data, "ec2/latest/meta-data.json")
 	wantError(t, err, "Joliet or Rock Ridge", ErrMalformed)
 }
 

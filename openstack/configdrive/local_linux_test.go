@@ -4,6 +4,8 @@ import (
 	"path/filepath"
 	"syscall"
 	"testing"
+
+	"github.com/stretchr/testify/require"
 )
 
 func TestEmptyTrayIsNoDrive(t *testing.T) {
@@ -20,9 +22,7 @@ func TestEmptyTrayIsNoDrive(t *testing.T) {
 func TestPipe(t *testing.T) {
 	dir := t.TempDir()
 	pipe := filepath.Join(dir, "pipe")
-	if err := syscall.Mkfifo(pipe, 0o600); err != nil {
-		t.Fatal(err)
-	}
+	require.NoError(t, syscall.Mkfifo(pipe, 0o600))
 	_, err := Open(t.Context(), pipe)
 	wantError(t, err, pipe, syscall.ESPIPE)
 	_, err = mustOpen(t, dir).ReadFileContext(t.Context(), "pipe")

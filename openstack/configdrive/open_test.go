@@ -13,26 +13,21 @@ import (
 	"testing/fstest"
 	"time"
 
-	"github.com/google/go-cmp/cmp"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 )
 
 func checkContents(t *testing.T, d *Drive, want map[string]string) {
 	t.Helper()
 	got, err := hashAll(d)
-	if err != nil {
-		t.Fatal(err)
-	}
-	if diff := cmp.Diff(want, got); diff != "" {
-		t.Errorf("hashes (-want +got):\n%s", diff)
-	}
+	require.NoError(t, err)
+	assert.Equal(t, want, got, "hashes of the files")
 }
 
 func checkDrive(t *testing.T, d *Drive, want map[string]string) {
 	t.Helper()
 	checkContents(t, d, want)
-	if err := fstest.TestFS(d, metaData); err != nil {
-		t.Error(err)
-	}
+	assert.NoError(t, fstest.TestFS(d, metaData))
 	for _, name := range []string{"nothing", "openstack/latest/nothing", "nothing/at/all", metaData + "/nothing"} {
 		_, err := d.ReadFileContext(t.Context(), name)
 		wantError(t, err, name, fs.ErrNotExist)
@@ -63,9 +58,7 @@ func TestCompressedImages(t *testing.T) {
 			path := filepath.Join("testdata", image)
 			d := mustOpen(t, path)
 			checkContents(t, d, hashes(sums))
-			if d.Path() != path {
-				t.Errorf("Path() = %q, want %q", d.Path(), path)
-			}
+			assert.Equal(t, path, d.Path())
 		})
 	}
 }
@@ -81,9 +74,7 @@ func TestPackings(t *testing.T) {
 		utf16 = append(utf16, c, 0)
 	}
 	unpacked, _, err := unpack(t.Context(), inMemory(packed))
-	if err != nil {
-		t.Fatal(err)
-	}
+	require.NoError(t, err)
 	plain := must(unpacked.readUpTo(0, int(unpacked.Size())))
 
 	for name, data := range map[string][]byte{
@@ -107,9 +98,7 @@ func TestPackings(t *testing.T) {
 func copyToDir(t *testing.T) string {
 	t.Helper()
 	dir := t.TempDir()
-	if err := os.CopyFS(dir, mustOpen(t, "testdata/openstacksdk.iso.gz.b64")); err != nil {
-		t.Fatal(err)
-	}
+	require.NoError(t, os.CopyFS(dir, mustOpen(t, "testdata/openstacksdk.iso.gz.b64")))
 	return dir
 }
 
@@ -121,16 +110,14 @@ func TestDirectoryFileLimit(t *testing.T) {
 	dir := copyToDir(t)
 	d := mustOpen(t, dir)
 	resize := func(size int64) {
-		if err := os.Truncate(filepath.Join(dir, userData), size); err != nil {
-			t.Fatal(err)
-		}
+		require.NoError(t, os.Truncate(filepath.Join(dir, userData), size))
 	}
 	resize(maxFileSize)
-	if data, err := d.ReadFileContext(t.Context(), userData); len(data) != maxFileSize {
-		t.Errorf("at the limit: read %d bytes, error %v", len(data), err)
-	}
+	data, err := d.ReadFileContext(t.Context(), userData)
+	require.NoError(t, err)
+	assert.Equal(t, maxFileSize, len(data))
 	resize(maxFileSize + 1)
-	_, err := d.ReadFileContext(t.Context(), userData)
+	_, err = d.ReadFileContext(t.Context(), userData)
 	wantError(t, err, "16 MiB", ErrMalformed)
 	_, err = d.Open(userData)
 	wantError(t, err, "16 MiB", ErrMalformed)
@@ -139,9 +126,7 @@ func TestDirectoryFileLimit(t *testing.T) {
 func TestUnmountedDirectoryIsNotAMissingFile(t *testing.T) {
 	dir := copyToDir(t)
 	d := mustOpen(t, dir)
-	if err := os.RemoveAll(filepath.Join(dir, topDir)); err != nil {
-		t.Fatal(err)
-	}
+	require.NoError(t, os.RemoveAll(filepath.Join(dir, topDir)))
 	_, err := d.ReadFileContext(t.Context(), userData)
 	wantError(t, err, "unmounted", ErrNoDrive)
 }
@@ -163,13 +148,13 @@ func TestOpenSomethingElse(t *testing.T) {
 		data []byte
 		text string
 	}{
-		"empty":        {nil, "neither ISO 9660 nor FAT"},
-		"JSON":         {[]byte(`{"admin_pass": "x"}`), "neither ISO 9660 nor FAT"},
-		"blank":        {make([]byte, 1<<16), "neither ISO 9660 nor FAT"},
-		"gzip of text": {gzipped([]byte("text")), "neither ISO 9660 nor FAT"},
-		"cut gzip":     {packed[:len(packed)-1], "cut off"},
-		"bad checksum": {badSum, "checksum"},
-		"bad base64":   {badText, "base64"},
+		"empty":        {text: "neither ISO 9660 nor FAT"},
+		"JSON":         {data: []byte(`{"admin_pass": "x"}`), text: "neither ISO 9660 nor FAT"},
+		"blank":        {data: make([]byte, 1<<16), text: "neither ISO 9660 nor FAT"},
+		"gzip of text": {data: gzipped([]byte("text")), text: "neither ISO 9660 nor FAT"},
+		"cut gzip":     {data: packed[:len(packed)-1], text: "cut off"},
+		"bad checksum": {data: badSum, text: "checksum"},
+		"bad base64":   {data: badText, text: "base64"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			path := tempFile(t, c.data)
@@ -191,15 +176,10 @@ func TestUnpackKeepsNoBlankPages(t *testing.T) {
 	data := make([]byte, 1<<20)
 	data[5000], data[len(data)-1] = 1, 2
 	img, _, err := unpack(t.Context(), inMemory(gzipped(data)))
-	if err != nil {
-		t.Fatal(err)
-	}
-	if !bytes.Equal(must(img.readUpTo(0, 2<<20)), data) {
-		t.Error("unpacked image differs")
-	}
-	if r, _, _ := img.Outer(); len(r.(*sparseImage).pages) != 2 {
-		t.Errorf("kept %d pages, want 2", len(r.(*sparseImage).pages))
-	}
+	require.NoError(t, err)
+	assert.True(t, bytes.Equal(data, must(img.readUpTo(0, 2<<20))), "the unpacked image differs")
+	r, _, _ := img.Outer()
+	assert.Len(t, r.(*sparseImage).pages, 2)
 }
 
 func TestContextBoundsOnlyItsCall(t *testing.T) {
@@ -227,9 +207,9 @@ func TestConcurrentReads(t *testing.T) {
 		var wg sync.WaitGroup
 		for name, sum := range want {
 			wg.Go(func() {
-				if data, err := d.ReadFileContext(t.Context(), name); err != nil || hash(data) != sum {
-					t.Errorf("%s: %s: wrong contents, error %v", image, name, err)
-				}
+				data, err := d.ReadFileContext(t.Context(), name)
+				assert.NoError(t, err)
+				assert.Equal(t, sum, hash(data), "%s in %s", name, image)
 			})
 		}
 		wg.Wait()
@@ -239,8 +219,7 @@ func TestConcurrentReads(t *testing.T) {
 func TestModTime(t *testing.T) {
 	want := time.Date(2024, 2, 29, 12, 34, 56, 0, time.UTC)
 	for _, image := range []string{"awkward.iso.gz", "awkward.vfat.gz"} {
-		if got := must(fs.Stat(mustOpen(t, "testdata/"+image), userData)).ModTime(); !got.Equal(want) {
-			t.Errorf("%s: ModTime() = %v, want %v", image, got, want)
-		}
+		info := must(fs.Stat(mustOpen(t, "testdata/"+image), userData))
+		assert.WithinDuration(t, want, info.ModTime(), 0, image)
 	}
 }
