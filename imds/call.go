@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/cloudmeta/cloudmeta/internal/flight"
+	"github.com/cloudmeta/cloudmeta/imds/internal/flight"
 )
 
 // A call is a piece of a provider's work, which identical calls share.

@@ -8,7 +8,7 @@ import (
 	"net/url"
 	"time"
 
-	"github.com/cloudmeta/cloudmeta/internal/flight"
+	"github.com/cloudmeta/cloudmeta/imds/internal/flight"
 )
 
 // A Conn is a provider's link to its client during one call. It is safe for

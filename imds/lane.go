@@ -7,9 +7,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/cloudmeta/cloudmeta/internal/breaker"
-	"github.com/cloudmeta/cloudmeta/internal/flight"
-	"github.com/cloudmeta/cloudmeta/internal/pace"
+	"github.com/cloudmeta/cloudmeta/imds/internal/breaker"
+	"github.com/cloudmeta/cloudmeta/imds/internal/flight"
+	"github.com/cloudmeta/cloudmeta/imds/internal/pace"
 	"github.com/cloudmeta/cloudmeta/retry"
 )
 

@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/cloudmeta/cloudmeta/internal/pace"
+	"github.com/cloudmeta/cloudmeta/imds/internal/pace"
 )
 
 const opWatch = "watch"

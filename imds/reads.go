@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/cloudmeta/cloudmeta/internal/flight"
+	"github.com/cloudmeta/cloudmeta/imds/internal/flight"
 )
 
 // Instance returns the machine's identity. It is cached for five minutes. If a

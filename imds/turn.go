@@ -4,8 +4,8 @@ import (
 	"context"
 	"time"
 
-	"github.com/cloudmeta/cloudmeta/internal/flight"
-	"github.com/cloudmeta/cloudmeta/internal/pace"
+	"github.com/cloudmeta/cloudmeta/imds/internal/flight"
+	"github.com/cloudmeta/cloudmeta/imds/internal/pace"
 	"github.com/cloudmeta/cloudmeta/retry"
 )
 

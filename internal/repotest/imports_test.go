@@ -19,19 +19,21 @@ func layer(path string) (rank int, siblings bool) {
 	case path == "retry", path == "openstack/configdrive":
 		return 0, false
 	case forTests(path):
-		return 6, false
-	case first == "internal":
+		return 7, false
+	case strings.HasPrefix(path, "imds/internal/"):
 		return 1, true
 	case path == "imds":
 		return 2, false
-	case slices.Contains(providers, path), path == "imds/imdstest":
+	case path == "imds/kit":
 		return 3, false
-	case path == ".":
+	case slices.Contains(providers, path), path == "imds/imdstest":
 		return 4, false
+	case path == ".":
+		return 5, false
 	case first == "cmd", first == "examples":
-		return 6, true
+		return 7, true
 	}
-	return 5, false // adapters
+	return 6, false // adapters
 }
 
 func TestImportsRunOneWay(t *testing.T) {

@@ -9,7 +9,7 @@ import (
 	"testing"
 	"unicode"
 
-	"github.com/cloudmeta/cloudmeta/internal/transport"
+	"github.com/cloudmeta/cloudmeta/imds/internal/transport"
 )
 
 // fuzzWire keeps the last request, in memory, and answers with a response's bytes.
