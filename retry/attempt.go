@@ -12,13 +12,14 @@ type attempt struct {
 	cancel context.CancelFunc
 
 	start   time.Time
-	queued  atomic.Int64 // time from start to the end of the last pause
-	queuing atomic.Int32
+	queued  atomic.Int64 // time from start to the end of the last PauseHedge
+	queuing atomic.Int32 // calls of PauseHedge under way
 }
 
-func (a *attempt) begin(ctx context.Context, now time.Time) {
+func newAttempt(ctx context.Context) *attempt {
+	a := &attempt{start: time.Now()}
 	a.Context, a.cancel = context.WithCancel(ctx)
-	a.start = now
+	return a
 }
 
 type attemptKey struct{}
@@ -30,7 +31,7 @@ func (a *attempt) Value(key any) any {
 	return a.Context.Value(key)
 }
 
-// age is how long the peer has had the attempt.
+// age is how long the attempt has waited for an answer, not counting PauseHedge.
 func (a *attempt) age() time.Duration {
 	if a.queuing.Load() > 0 {
 		return 0

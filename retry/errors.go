@@ -40,12 +40,12 @@ func (e *Error) Unwrap() []error {
 	return errs
 }
 
-// Permanent marks err as one that trying again cannot mend. Nil stays nil.
+// Permanent marks err as one that trying again cannot fix. Nil stays nil.
 func Permanent(err error) error {
 	if err == nil {
 		return nil
 	}
-	return &verdict{err: err, permanent: true}
+	return &marked{err: err, permanent: true}
 }
 
 // After marks err as worth another attempt, but no sooner than wait from now,
@@ -54,14 +54,15 @@ func After(err error, wait time.Duration) error {
 	if err == nil {
 		return nil
 	}
-	return &verdict{err: err, wait: wait}
+	return &marked{err: err, wait: wait}
 }
 
-type verdict struct {
+// A marked error carries the instruction of Permanent or After.
+type marked struct {
 	err       error
 	permanent bool
 	wait      time.Duration
 }
 
-func (v *verdict) Error() string { return v.err.Error() }
-func (v *verdict) Unwrap() error { return v.err }
+func (m *marked) Error() string { return m.err.Error() }
+func (m *marked) Unwrap() error { return m.err }

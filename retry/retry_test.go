@@ -10,6 +10,8 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/stretchr/testify/assert"
+
 	"github.com/cloudmeta/cloudmeta/retry"
 )
 
@@ -134,6 +136,35 @@ func TestPauseHedgeStopsTheHedgeClock(t *testing.T) {
 			t.Errorf("got %v after %v; want an answer a second after the queue", err, took)
 		}
 	})
+}
+
+func TestPostponePutsOffRetriesAndHedges(t *testing.T) {
+	for name, tc := range map[string]struct {
+		first     func(context.Context) (int, error)
+		deadline  time.Duration
+		wantHedge bool
+		wantErr   error
+	}{
+		"a retry":                   {first: fail, deadline: time.Minute},
+		"a hedge":                   {first: hang, deadline: time.Minute, wantHedge: true},
+		"a retry past the deadline": {first: fail, deadline: 4 * time.Second, wantErr: errFlaky},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				start := time.Now()
+				policy := retry.Policy{Hedge: time.Second, Postpone: func(hedge bool) time.Duration {
+					assert.Equal(t, tc.wantHedge, hedge)
+					return 5*time.Second - time.Since(start)
+				}}
+				_, err := retry.Do(within(t, tc.deadline), policy, script(tc.first, answerAfter(0)))
+				if assert.ErrorIs(t, err, tc.wantErr); err == nil {
+					assert.Equal(t, 5*time.Second, time.Since(start))
+				} else {
+					assert.Less(t, time.Since(start), time.Second)
+				}
+			})
+		})
+	}
 }
 
 func TestOnRetryHearsOfEachPause(t *testing.T) {

@@ -5,12 +5,12 @@ import (
 	"errors"
 	"runtime"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/cenkalti/backoff/v4"
 )
 
+// The limits on hedged attempts, which [Policy.Hedge] explains.
 const (
 	maxInFlight  = 3
 	thirdAfter   = time.Second
@@ -18,31 +18,24 @@ const (
 	secondLives  = 7 * time.Second
 )
 
-// A run is one call of Do.
-//
-// The first attempt runs on Do's goroutine, and usually that is all. If it fails,
-// that goroutine goes on to supervise the rest. If it is slow, another goroutine
-// does, and the first attempt reports to it like any other.
+// A run is one call of Do. Only Do's goroutine touches it; the attempts report
+// through the outcomes channel.
 type run[T any] struct {
-	ctx    context.Context
-	policy Policy
-	op     func(context.Context) (T, error)
-	start  time.Time
-
-	open     sync.Once // makes the channels, when there is need of them
+	ctx      context.Context
+	policy   Policy
+	op       func(context.Context) (T, error)
 	outcomes chan outcome[T]
-	result   chan outcome[T] // from a supervisor on another goroutine
 
-	// These belong to the supervisor.
-	first      attempt
 	live       []*attempt // oldest first; a replaced attempt is dropped at once
 	unfinished int        // attempts whose outcome has not been received
 	attempts   int
-	last       error
+	lastErr    error
 	delays     backoff.BackOff
 	retryAt    time.Time // set from a failure until the next attempt starts
+	postponed  time.Time // Policy.Postpone is not asked again before this
 }
 
+// An outcome is how an attempt ended.
 type outcome[T any] struct {
 	attempt  *attempt
 	value    T
@@ -51,19 +44,116 @@ type outcome[T any] struct {
 	panicked any
 }
 
-// report sends how f ends, however it does.
-func report[T any](to chan<- outcome[T], a *attempt, f func() (T, error)) {
-	o := outcome[T]{attempt: a}
-	defer func() {
-		o.panicked = recover()
-		to <- o
-	}()
-	o.value, o.err = f()
-	o.returned = true
+func (r *run[T]) do() (T, error) {
+	var zero T
+	defer r.cancelAndJoin()
+	r.launch()
+	for {
+		// An outcome that is ready goes before a new attempt or giving up.
+		var due <-chan time.Time
+		var ended <-chan struct{}
+		if len(r.outcomes) == 0 {
+			wait, more := r.untilNext()
+			switch {
+			case r.ctx.Err() != nil, len(r.live) == 0 && r.tooLate(time.Now().Add(wait)):
+				return zero, r.giveUp()
+			case more && wait <= 0:
+				r.launchOrPostpone()
+				continue
+			case more:
+				due = time.After(wait)
+			}
+			ended = r.ctx.Done()
+		}
+		select {
+		case o := <-r.outcomes:
+			if r.receive(o); o.err == nil {
+				return o.value, nil
+			}
+			if !r.scheduleRetry(o) {
+				return zero, r.giveUp()
+			}
+		case <-due:
+		case <-ended:
+		}
+	}
 }
 
-// raise ends this goroutine as the other ended, if that did not return.
-func (o outcome[T]) raise() {
+// untilNext returns the time until another attempt is due, or false if none is.
+func (r *run[T]) untilNext() (wait time.Duration, more bool) {
+	wait = max(time.Until(r.postponed), 0)
+	switch {
+	case r.outOfAttempts():
+		return 0, false
+	case !r.retryAt.IsZero():
+		return max(wait, time.Until(r.retryAt)), true
+	case r.policy.Hedge <= 0:
+		return 0, false
+	}
+	gap := max(r.policy.Hedge, [...]time.Duration{2: thirdAfter, 3: replaceAfter}[len(r.live)])
+	for _, a := range r.live {
+		wait = max(wait, gap-a.age())
+	}
+	return wait, true
+}
+
+func (r *run[T]) outOfAttempts() bool {
+	return r.policy.MaxAttempts > 0 && r.attempts >= r.policy.MaxAttempts
+}
+
+// tooLate reports whether an attempt at that time would start after the deadline.
+func (r *run[T]) tooLate(start time.Time) bool {
+	deadline, ok := r.ctx.Deadline()
+	return ok && !start.Before(deadline)
+}
+
+func (r *run[T]) launchOrPostpone() {
+	if r.policy.Postpone != nil {
+		if wait := r.policy.Postpone(len(r.live) > 0); wait > 0 {
+			r.postponed = time.Now().Add(wait)
+			return
+		}
+	}
+	r.launch()
+}
+
+// launch starts an attempt, in place of a running one if there are too many.
+func (r *run[T]) launch() {
+	if len(r.live) == maxInFlight {
+		replaced := 2
+		if r.live[1].age() >= secondLives {
+			replaced = 1
+		}
+		r.live[replaced].cancel()
+		r.live = slices.Delete(r.live, replaced, replaced+1)
+	}
+	a := newAttempt(r.ctx)
+	r.live, r.retryAt = append(r.live, a), time.Time{}
+	r.attempts++
+
+	o := outcome[T]{attempt: a}
+	if r.policy.Hedge <= 0 {
+		o.value, o.err = r.op(a)
+		o.returned = true
+		r.outcomes <- o
+	} else {
+		go func() {
+			defer func() {
+				o.panicked = recover()
+				r.outcomes <- o
+			}()
+			o.value, o.err = r.op(a)
+			o.returned = true
+		}()
+	}
+	r.unfinished++
+}
+
+// receive accounts for an outcome. If the attempt panicked or called
+// runtime.Goexit, it ends this goroutine in the same way.
+func (r *run[T]) receive(o outcome[T]) {
+	r.unfinished--
+	o.attempt.cancel()
 	if o.panicked != nil {
 		panic(o.panicked)
 	}
@@ -72,195 +162,58 @@ func (o outcome[T]) raise() {
 	}
 }
 
-var errAbandoned = Permanent(errors.New("the first attempt did not return"))
-
-func (r *run[T]) do() (T, error) {
-	r.first.begin(r.ctx, r.start)
-	defer r.first.cancel()
-	var hedge *time.Timer
-	if r.policy.Hedge > 0 {
-		hedge = time.AfterFunc(r.policy.Hedge, func() {
-			r.open.Do(r.makeChannels)
-			report(r.result, nil, r.supervise)
-		})
-	}
-	supervised := func() bool { return hedge != nil && !hedge.Stop() }
-
-	o := outcome[T]{attempt: &r.first, err: errAbandoned, returned: true}
-	returned := false
-	defer func() {
-		if !returned && supervised() {
-			r.handOver(o) // leave no attempt running behind a panic
-		}
-	}()
-	o.value, o.err = r.op(&r.first)
-	returned = true
-
-	switch {
-	case supervised():
-		o = r.handOver(o)
-		o.raise()
-		return o.value, o.err
-	case o.err == nil:
-		return o.value, nil
-	}
-	r.makeChannels()
-	r.outcomes <- o
-	return r.supervise()
-}
-
-func (r *run[T]) makeChannels() {
-	r.outcomes, r.result = make(chan outcome[T], 1), make(chan outcome[T], 1)
-}
-
-// handOver gives the first attempt's outcome to the supervisor, and awaits the
-// result.
-func (r *run[T]) handOver(first outcome[T]) outcome[T] {
-	r.open.Do(r.makeChannels)
-	r.outcomes <- first
-	return <-r.result
-}
-
-// supervise runs everything after the start of the first attempt.
-func (r *run[T]) supervise() (T, error) {
-	var zero T
-	r.live, r.attempts, r.unfinished = []*attempt{&r.first}, 1, 1
-	defer r.join()
-
-	timer := time.NewTimer(r.untilNext())
-	defer timer.Stop()
-	for {
-		select {
-		case o := <-r.outcomes:
-			if value, done, err := r.settle(o); done {
-				return value, err
-			}
-		case <-timer.C:
-			// An outcome that is ready goes before a new attempt.
-			if len(r.outcomes) == 0 && r.ctx.Err() == nil && r.untilNext() <= 0 {
-				r.launch()
-			}
-		case <-r.ctx.Done():
-			if len(r.outcomes) == 0 {
-				return zero, r.giveUp()
-			}
-		}
-		timer.Reset(r.untilNext())
-	}
-}
-
-func (r *run[T]) launch() {
-	if len(r.live) == maxInFlight {
-		victim := 2
-		if r.live[1].age() >= secondLives {
-			victim = 1
-		}
-		r.live[victim].cancel()
-		r.live = slices.Delete(r.live, victim, victim+1)
-	}
-	a := new(attempt)
-	a.begin(r.ctx, time.Now())
-	r.live = append(r.live, a)
-	r.attempts++
-	r.retryAt = time.Time{}
-
-	if r.policy.Hedge > 0 {
-		go report(r.outcomes, a, func() (T, error) { return r.op(a) })
-	} else {
-		value, err := r.op(a)
-		r.outcomes <- outcome[T]{attempt: a, value: value, err: err, returned: true}
-	}
-	r.unfinished++
-}
-
-// untilNext is the time until another attempt is due.
-func (r *run[T]) untilNext() time.Duration {
-	const never = 24 * time.Hour // looked at again when it has passed
-	switch {
-	case r.spent():
-		return never
-	case !r.retryAt.IsZero():
-		return time.Until(r.retryAt)
-	case r.policy.Hedge <= 0:
-		return never
-	}
-	gap := max(r.policy.Hedge, [...]time.Duration{0, 0, thirdAfter, replaceAfter}[len(r.live)])
-	wait := time.Duration(0)
-	for _, a := range r.live {
-		wait = max(wait, gap-a.age())
-	}
-	return wait
-}
-
-func (r *run[T]) spent() bool {
-	return r.policy.MaxAttempts > 0 && r.attempts >= r.policy.MaxAttempts
-}
-
-// settle takes in an attempt's outcome, and reports whether the run is over.
-func (r *run[T]) settle(o outcome[T]) (_ T, done bool, _ error) {
-	var zero T
-	r.receive(o)
-	o.attempt.cancel()
-	if o.err == nil {
-		return o.value, true, nil
-	}
+// scheduleRetry sets the time of the next attempt after a failure. It reports
+// false if the run should end instead.
+func (r *run[T]) scheduleRetry(o outcome[T]) bool {
 	i := slices.Index(r.live, o.attempt)
 	if i < 0 {
-		return zero, false, nil // replaced: the failure is of our own making
+		return true // It failed because launch replaced it.
 	}
 	r.live = slices.Delete(r.live, i, i+1)
 
-	v := &verdict{}
-	err := o.err
-	if errors.As(err, &v) && err == error(v) { //nolint:errorlint // only the outermost mark can be taken off
-		err = v.err
+	mark, err := &marked{}, o.err
+	if errors.As(err, &mark) && err == error(mark) { //nolint:errorlint // only the outermost mark can be taken off
+		err = mark.err
 	}
-	if ctxErr := r.ctx.Err(); ctxErr != nil {
-		if !errors.Is(err, ctxErr) {
-			r.last = err
-		}
-		return zero, true, r.giveUp()
+	ctxErr := r.ctx.Err()
+	if ctxErr == nil || !errors.Is(err, ctxErr) {
+		r.lastErr = err
 	}
-	r.last = err
-	if v.permanent {
-		return zero, true, r.giveUp()
+	if ctxErr != nil || mark.permanent {
+		return false
 	}
 
 	if r.delays == nil {
 		r.delays = r.policy.delays()
 	}
-	if at := time.Now().Add(max(v.wait, r.delays.NextBackOff())); at.After(r.retryAt) {
+	if at := time.Now().Add(max(mark.wait, r.delays.NextBackOff())); at.After(r.retryAt) {
 		r.retryAt = at
 	}
+	r.postponed = time.Time{}
 	var idle time.Duration
 	if len(r.live) == 0 {
-		deadline, ok := r.ctx.Deadline()
-		if r.spent() || ok && !r.retryAt.Before(deadline) {
-			return zero, true, r.giveUp()
+		if r.outOfAttempts() || r.tooLate(r.retryAt) {
+			return false
 		}
 		idle = time.Until(r.retryAt)
 	}
 	if r.policy.OnRetry != nil {
 		r.policy.OnRetry(err, idle)
 	}
-	return zero, false, nil
-}
-
-func (r *run[T]) receive(o outcome[T]) {
-	r.unfinished--
-	o.raise()
+	return true
 }
 
 func (r *run[T]) giveUp() error {
-	return &Error{Attempts: r.attempts, Err: r.last, ContextErr: r.ctx.Err()}
+	return &Error{Attempts: r.attempts, Err: r.lastErr, ContextErr: r.ctx.Err()}
 }
 
-func (r *run[T]) join() {
+// cancelAndJoin ends the attempts that are still running, and waits for them.
+func (r *run[T]) cancelAndJoin() {
 	for _, a := range r.live {
 		a.cancel()
 	}
 	if r.unfinished > 0 {
-		defer r.join() // the rest are joined even if this one panicked
+		defer r.cancelAndJoin() // The rest are joined even if this one panicked.
 		r.receive(<-r.outcomes)
 	}
 }
