@@ -1,8 +1,8 @@
 // Private-cloud adds a provider for Nimbus, a made-up cloud with a session token
 // and an event feed, and runs it against a copy of that service in memory.
 //
-// provider.go is the part to copy. main_test.go puts it through
-// imdstest.TestProvider.
+// provider.go and about.go are the parts to copy. main_test.go runs the provider
+// through imdstest.TestProvider.
 package main
 
 import (
@@ -12,6 +12,7 @@ import (
 	"log"
 	"net/http"
 	"os"
+	"time"
 
 	"github.com/cloudmeta/cloudmeta"
 	"github.com/cloudmeta/cloudmeta/imds"
@@ -19,8 +20,11 @@ import (
 )
 
 func main() {
-	server := imdstest.Wrap(newService())
-	// The provider has no code for this, and needs none.
+	server := imdstest.NewTable(about().Sample)
+	if _, err := server.Preempt(5 * time.Minute); err != nil {
+		log.Fatal(err)
+	}
+	// The client retries these failures, with no code for that in the provider.
 	server.Inject(imdstest.Fault{Path: "/notices", Effect: imdstest.Status(http.StatusServiceUnavailable), Count: 2})
 	if err := run(context.Background(), os.Stdout, &imds.Options{Endpoint: "nimbus.invalid", Transport: server}); err != nil {
 		log.Fatal(err)

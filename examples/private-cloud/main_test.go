@@ -1,9 +1,12 @@
 package main
 
 import (
-	"errors"
 	"testing"
 	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/cloudmeta/cloudmeta/imds"
 	"github.com/cloudmeta/cloudmeta/imds/imdstest"
@@ -19,26 +22,28 @@ func Example() {
 func TestConformance(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		err := imdstest.TestProvider(func() (imds.Provider, *imdstest.Server) {
-			return provider(), imdstest.Wrap(newService())
+			server := imdstest.NewTable(about().Sample)
+			_, err := server.Preempt(5 * time.Minute)
+			require.NoError(t, err)
+			return provider(), server
 		})
-		if err != nil {
-			t.Error(err)
-		}
+		assert.NoError(t, err)
 	})
 }
 
 // The conformance check cannot know the format, so odd entries are tested here.
 func TestOddNotices(t *testing.T) {
-	server := imdstest.Wrap(newService())
+	sample := about().Sample
+	sample.Paths["/nimbus/v1/notices"] = `{"notices": [7, {"id": "n-8", "action": "melt", "at": 0}]}`
+	server := imdstest.NewTable(sample)
 	defer server.Close()
-	server.Inject(imdstest.Fault{Path: "/notices", Effect: imdstest.Respond(200, `{"notices": [7, {"id": "n-8", "action": "melt", "at": 0}]}`)})
 	client, err := imds.New(provider(), &imds.Options{Transport: server})
-	if err != nil {
-		t.Fatal(err)
-	}
+	require.NoError(t, err)
 	defer client.Close()
+
 	events, err := client.Events(t.Context(), nil)
-	if !errors.Is(err, imds.ErrMalformed) || len(events) != 1 || events[0].Kind != imds.KindOther || !events[0].Due(0) {
-		t.Errorf("got %+v, %v; want the readable notice, due, beside ErrMalformed", events, err)
-	}
+	assert.ErrorIs(t, err, imds.ErrMalformed)
+	require.Len(t, events, 1, "the readable notice should be delivered")
+	assert.Equal(t, imds.KindOther, events[0].Kind)
+	assert.True(t, events[0].Due(0), "a notice with no readable time should be due")
 }

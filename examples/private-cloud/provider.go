@@ -12,11 +12,12 @@ import (
 	"github.com/cloudmeta/cloudmeta/imds"
 )
 
-// provider is paths and parsing, and nothing else. Retries, caching, breakers,
-// pacing, token renewal and polling are the client's.
+// provider holds only paths and parsing. The client takes care of retries,
+// caching, circuit breakers, rate limits, token renewal and polling.
 func provider() imds.Provider {
 	return imds.Provider{
 		Cloud:     "nimbus",
+		About:     about(),
 		Endpoints: func() []string { return []string{"http://192.0.2.1"} },
 		Rate:      imds.Rate{Requests: 20, Per: time.Second},
 		Session:   &imds.Session{Header: "Nimbus-Session", Open: openSession},
@@ -27,7 +28,7 @@ func provider() imds.Provider {
 			return err
 		},
 
-		// What is left out, such as tags, is errors.ErrUnsupported.
+		// A read that is left out, such as Tags, fails with errors.ErrUnsupported.
 		Source: imds.Source{Instance: instance, Network: network},
 		Feeds:  []imds.Feed{{Name: "notices", Interval: time.Second, Poll: pollNotices}},
 	}
@@ -92,7 +93,7 @@ func pollNotices(ctx context.Context, conn *imds.Conn) ([]imds.Event, error) {
 			return nil, err
 		}
 		if doc.Notices == nil {
-			return nil, errors.New("no list of notices") // which is not an empty list
+			return nil, errors.New("no list of notices") // a missing list must not pass for an empty one
 		}
 		return doc.Notices, nil
 	})
