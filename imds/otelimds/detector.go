@@ -1,13 +1,11 @@
 package otelimds
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
 
-	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/sdk/resource"
 
 	"github.com/cloudmeta/cloudmeta/imds"
@@ -20,7 +18,8 @@ import (
 // Where no cloud is found, or the service is disabled, the resource is empty and
 // the error nil. Where the cloud is known and its service fails, the resource has
 // only cloud.provider, and the error matches both [resource.ErrPartialResource]
-// and the cause, such as [imds.ErrUnavailable].
+// and the cause, such as [imds.ErrUnavailable]. A provider that has no Instance
+// gives only cloud.provider, and no error.
 func NewDetector(candidates []imds.Provider, opts *imds.Options) resource.Detector {
 	d := &detector{candidates: slices.Clone(candidates)}
 	if opts != nil {
@@ -44,52 +43,18 @@ func (d *detector) Detect(ctx context.Context) (*resource.Resource, error) {
 		return resource.Empty(), err
 	}
 	defer client.Close()
+	provider := d.candidates[slices.IndexFunc(d.candidates, func(p imds.Provider) bool { return p.Cloud == client.Cloud() })]
+	about := provider.About
+	if about.OTelProvider == "" && about.OTelAttributes == nil {
+		about = builtIn()[provider.Cloud] // it may be a user's own provider for a built-in cloud
+	}
+	cloudOnly := resource.NewSchemaless(attributes(imds.About{OTelProvider: about.OTelProvider}, imds.Instance{Cloud: provider.Cloud})...)
+	if provider.Instance == nil && provider.Local.Instance == nil {
+		return cloudOnly, nil
+	}
 	instance, err := client.Instance(ctx)
 	if err != nil {
-		return resource.NewSchemaless(cloudProvider(client.Cloud())), fmt.Errorf("%w: %w", resource.ErrPartialResource, err)
+		return cloudOnly, fmt.Errorf("%w: %w", resource.ErrPartialResource, err)
 	}
-	return resource.NewSchemaless(Attributes(instance)...), nil
-}
-
-// Attributes returns an instance's resource attributes, as the semantic
-// conventions name them, without the empty ones. It is for a program that has a
-// client already: pass them to [resource.WithAttributes].
-func Attributes(in imds.Instance) []attribute.KeyValue {
-	var attrs []attribute.KeyValue
-	add := func(key, value string) {
-		if value != "" {
-			attrs = append(attrs, attribute.String(key, value))
-		}
-	}
-	hostName := cmp.Or(in.Hostname, in.Name)
-	switch in.Cloud {
-	case imds.AWS:
-		add("cloud.platform", "aws_ec2")
-		add("host.image.id", in.Image)
-	case imds.Azure:
-		add("cloud.platform", "azure.vm")
-		add("azure.vm.name", in.Name)
-		add("azure.vm.size", in.Type)
-		add("azure.vm.scaleset.name", in.ScaleSet)
-		add("azure.resource_group.name", in.ResourceGroup)
-	case imds.GCP:
-		hostName = cmp.Or(in.Name, in.Hostname)
-		// Without a machine type, the server is GKE's or Cloud Run's and not a VM's.
-		if in.Type != "" {
-			add("cloud.platform", "gcp_compute_engine")
-			add("gcp.gce.instance.name", in.Name)
-			add("gcp.gce.instance.hostname", in.Hostname)
-		}
-	case imds.OpenStack:
-		add("cloud.platform", "openstack_nova")
-	}
-	add("cloud.provider", string(in.Cloud))
-	add("cloud.account.id", in.Account)
-	add("cloud.region", in.Region)
-	add("cloud.availability_zone", in.Zone)
-	add("cloud.resource_id", in.ResourceID)
-	add("host.id", in.ID)
-	add("host.name", hostName)
-	add("host.type", in.Type)
-	return attrs
+	return resource.NewSchemaless(attributes(about, instance)...), nil
 }

@@ -12,11 +12,8 @@ package otelimds
 
 import (
 	"go.opentelemetry.io/otel"
-	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/trace"
-
-	"github.com/cloudmeta/cloudmeta/imds"
 )
 
 const scope = "github.com/cloudmeta/cloudmeta/imds/otelimds"
@@ -40,9 +37,4 @@ func (o *Options) meter() metric.Meter {
 		return otel.Meter(scope)
 	}
 	return o.MeterProvider.Meter(scope)
-}
-
-// cloudProvider relies on the built-in clouds' names being the conventional ones.
-func cloudProvider(cloud imds.Cloud) attribute.KeyValue {
-	return attribute.String("cloud.provider", string(cloud))
 }
