@@ -3,7 +3,6 @@ package cli
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -12,7 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/cloudmeta/cloudmeta/aws"
+	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/catalog"
 	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/failure"
 	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/term"
 	"github.com/cloudmeta/cloudmeta/imds"
@@ -57,10 +56,8 @@ func (a *app) checkEventsCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "events",
 		Short: "Exit 1 if a disruptive event is due",
-		Long: `Exit 1 if a disruptive event is due, and 0 if every feed answered and none is.
-Anything else, a timeout or a wrong flag included, is 2.
-
-` + azureNote,
+		Long: a.eventsHelp(`Exit 1 if a disruptive event is due, and 0 if every feed answered and none is.
+Anything else, a timeout or a wrong flag included, is 2.`),
 		Example: `  cloudmeta check events --kind preempt
   cloudmeta check events --kind reboot,redeploy --within 24h`,
 		ValidArgsFunction: cobra.NoFileCompletions,
@@ -158,8 +155,9 @@ func (a *app) checkReachableCommand() *cobra.Command {
 		Use:   "reachable",
 		Short: "Exit 1 if the metadata service gives no usable answer",
 		Long: `Exit 0 if the metadata service gives the machine's identity, and 1 if it does
-not. A wrong flag, or metadata being disabled by a variable, is 2. OpenStack's
-config drive does not count, and no events are asked for.`,
+not. A wrong flag, or metadata being disabled by a variable, is 2. A config
+drive does not count, and no events are asked for. On a cloud that gives no
+identity, another read takes its place.`,
 		Example:           `  cloudmeta check reachable`,
 		ValidArgsFunction: cobra.NoFileCompletions,
 		Args:              arguments(0, 0, ""),
@@ -167,7 +165,7 @@ config drive does not count, and no events are asked for.`,
 			c, err := a.connectToService(ctx, a.options())
 			if err == nil {
 				defer c.Close()
-				_, err = c.Instance(ctx)
+				err = a.askService(ctx, c)
 			}
 			if err == nil {
 				return a.checkResult(checkOK, fmt.Sprintf("the %s metadata service answers", c.Cloud()), nil)
@@ -175,19 +173,28 @@ config drive does not count, and no events are asked for.`,
 			if slices.Contains([]string{failure.KindUsage, failure.KindCanceled, failure.KindOther, "disabled"}, failure.Of(err).Kind) {
 				return err
 			}
-			return a.checkResult(checkProblem, "unreachable: "+briefly(err), err)
+			return a.checkResult(checkProblem, "unreachable: "+a.briefly(err), err)
 		}),
 	}
 }
 
+// askService makes one read, to learn whether the service answers.
+func (a *app) askService(ctx context.Context, c *imds.Client) error {
+	if read := catalog.BasicRead(a.clouds.Provider(c.Cloud())); read != nil {
+		return read(ctx, c)
+	}
+	_, err := c.Events(ctx, nil) // the cloud has nothing else
+	return err
+}
+
 // checkFailed reports an error of a check, which is never a problem found.
 func (a *app) checkFailed(err error) exitCode {
-	return a.checkResult(checkUnknown, "unknown: "+briefly(err), err)
+	return a.checkResult(checkUnknown, "unknown: "+a.briefly(err), err)
 }
 
 // briefly leaves out the feed's name, which can be "preempted", so that the line
 // for a failure cannot be mistaken for a notice.
-func briefly(err error) string {
+func (a *app) briefly(err error) string {
 	f := failure.Of(err)
 	text := map[string]string{
 		"timeout":      "the metadata service did not answer in time",
@@ -199,9 +206,10 @@ func briefly(err error) string {
 		"unsupported":  "no events can be read here",
 		"not_detected": "no cloud's metadata service was found",
 	}[f.Kind]
+	verdict, advice := a.clouds.Explain(err)
 	switch status := failure.Status(err); {
-	case errors.Is(err, aws.ErrHopLimit):
-		return "no IMDSv2 token, likely because of the hop limit"
+	case verdict == catalog.VerdictHopLimit && advice.Brief != "":
+		return advice.Brief
 	case f.Kind == "disabled":
 		return failure.Cause(err)
 	case text == "":

@@ -14,9 +14,12 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/cloudmeta/cloudmeta"
+	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/catalog"
 	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/failure"
 	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/hook"
 	"github.com/cloudmeta/cloudmeta/imds"
+	"github.com/cloudmeta/cloudmeta/openstack"
 )
 
 // A System is what the command touches, besides the clock and the environment.
@@ -26,6 +29,8 @@ type System struct {
 	// StdoutClosed, if not nil, is closed when nobody reads Stdout any more.
 	StdoutClosed <-chan struct{}
 
+	// Providers are the clouds that the command knows; nil is cloudmeta.Providers.
+	Providers []imds.Provider
 	// Transport and Host are as in [imds.Options]; nil is the real thing.
 	Transport http.RoundTripper
 	Host      fs.FS
@@ -37,10 +42,12 @@ type System struct {
 type app struct {
 	sys            System
 	stdout, stderr *stream
+	clouds         catalog.Catalog
 
 	// The flags that every command has.
 	provider, endpoint, output string
-	configDrive, source        string
+	configDrive                string
+	source                     openstack.Source
 	timeout                    duration
 	verbose                    bool
 
@@ -52,6 +59,10 @@ type app struct {
 // a signal.
 func Run(ctx context.Context, args []string, sys System) int {
 	a := &app{sys: sys, stdout: newStream(sys.Stdout, sys.StdoutIsTerminal), stderr: newStream(sys.Stderr, sys.StderrIsTerminal)}
+	a.clouds = sys.Providers
+	if a.clouds == nil {
+		a.clouds = cloudmeta.Providers()
+	}
 	root := a.rootCommand()
 	root.SetArgs(append([]string{}, args...)) // nil would mean os.Args
 	cmd, err := root.ExecuteContextC(ctx)

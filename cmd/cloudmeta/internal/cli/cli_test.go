@@ -98,7 +98,7 @@ func TestMistypedInput(t *testing.T) {
 			"emulate --fault slow":                         "delay=DURATION",
 			"emulate --fault hang,until=1s":                "choose from after, count",
 			"emulate --fault status=99":                    "200 to 599",
-			"emulate --fault hop-limit --provider gcp":     "only AWS",
+			"emulate --fault hop-limit --provider gcp":     "gcp has no session tokens",
 			"emulate --event preempt,after=soon":           "not a duration",
 			"emulate --event after=1s":                     "start with the event's code",
 			"emulate --event preempt --provider openstack": "--event",

@@ -4,22 +4,20 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
-	"os"
 	"slices"
 	"time"
 
-	"github.com/cloudmeta/cloudmeta"
+	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/catalog"
 	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/failure"
 	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/term"
 	"github.com/cloudmeta/cloudmeta/imds"
 	"github.com/cloudmeta/cloudmeta/openstack"
 )
 
-// forever stands in for no limit, where zero would be the library's default.
+// forever turns the library's own timeout off, so that only --timeout applies.
 const forever = 365 * 24 * time.Hour
 
-// options returns the client's options, as the flags have them.
+// options returns the client options that the flags ask for.
 func (a *app) options() imds.Options {
 	o := imds.Options{Endpoint: a.endpoint, Transport: a.sys.Transport, Host: a.sys.Host, Timeout: forever}
 	if a.verbose {
@@ -41,33 +39,34 @@ func (a *app) logAttempt(_ context.Context, at imds.Attempt) {
 	a.stderr.printf("%s %s %s %s%s\n", at.Method, term.Escape(at.Path), status, term.Duration(at.Duration), term.Escape(why))
 }
 
-// providers returns the candidates, with OpenStack's reading from source.
-func (a *app) providers(source openstack.Source) []imds.Provider {
-	providers := cloudmeta.Providers()
-	providers[indexOf(providers, imds.OpenStack)] = openstack.Provider(&openstack.Options{ConfigDrive: a.configDrive, Source: source})
+// providers returns the clouds that the command knows. The one with a config drive
+// reads from source, which is a value of --source.
+func (a *app) providers(source openstack.Source) catalog.Catalog {
+	providers := slices.Clone(a.clouds)
+	for i, p := range providers {
+		switch {
+		case p.Cloud == driveCloud:
+			providers[i] = openstack.Provider(&openstack.Options{ConfigDrive: a.configDrive, Source: source})
+		case source == openstack.SourceHTTP:
+			providers[i].Local = imds.Source{}
+		}
+	}
 	return providers
 }
 
-func indexOf(providers []imds.Provider, cloud imds.Cloud) int {
-	return slices.IndexFunc(providers, func(p imds.Provider) bool { return p.Cloud == cloud })
-}
+// services returns providers that read only the metadata service.
+func (a *app) services() catalog.Catalog { return a.providers(openstack.SourceHTTP) }
 
-// open returns a client for a cloud that is known.
-func (a *app) open(cloud imds.Cloud, source openstack.Source, o imds.Options) (*imds.Client, error) {
-	providers := a.providers(source)
-	p := providers[indexOf(providers, cloud)]
-	if errors.Is(p.Err, imds.ErrDisabled) {
-		return nil, p.Err
-	}
-	return imds.New(p, &o)
-}
+// drive returns a provider that reads only the config drive.
+func (a *app) drive() imds.Provider { return a.providers(openstack.SourceDrive).Provider(driveCloud) }
 
-// find returns a client for the cloud that was named, or else is detected.
+// find returns a client for the cloud that was named, or else detects one.
 func (a *app) find(ctx context.Context, source openstack.Source, o imds.Options) (*imds.Client, error) {
+	providers := a.providers(source)
 	if a.cloud != "" {
-		return a.open(a.cloud, source, o)
+		return catalog.Open(providers.Provider(a.cloud), o)
 	}
-	return imds.Detect(ctx, a.providers(source), &o)
+	return imds.Detect(ctx, providers, &o)
 }
 
 // connect returns the client that the flags describe.
@@ -75,42 +74,17 @@ func (a *app) connect(ctx context.Context, o imds.Options) (*imds.Client, error)
 	if err := a.checkDrive(ctx); err != nil {
 		return nil, err
 	}
-	return a.find(ctx, openstack.Source(a.source), o)
+	return a.find(ctx, a.source, o)
 }
 
-// connectToService is connect for a command that is about the service itself,
-// and so must not let the config drive answer for it.
+// connectToService is connect for a command that tests the service itself, and so
+// must not let the config drive answer in its place.
 func (a *app) connectToService(ctx context.Context, o imds.Options) (*imds.Client, error) {
-	if a.source == string(openstack.SourceDrive) {
+	if a.source == openstack.SourceDrive {
 		return nil, failure.Usage("leave out --source drive", "this command tests the service, not the config drive")
 	}
 	if err := a.checkDrivePath(); err != nil {
 		return nil, err
 	}
 	return a.find(ctx, openstack.SourceHTTP, o)
-}
-
-func (a *app) checkDrivePath() error {
-	if a.configDrive == "" {
-		return nil
-	}
-	if _, err := os.Stat(a.configDrive); errors.Is(err, fs.ErrNotExist) {
-		return failure.Usage("name a directory, a device or an image", "--config-drive %q does not exist", a.configDrive)
-	}
-	return nil
-}
-
-// checkDrive reads a drive that the user named, because the client would let the
-// service cover for it.
-func (a *app) checkDrive(ctx context.Context) error {
-	if err := a.checkDrivePath(); err != nil || a.configDrive == "" || a.cloud != imds.OpenStack {
-		return err
-	}
-	c, err := a.open(imds.OpenStack, openstack.SourceDrive, a.options())
-	if err != nil {
-		return err
-	}
-	defer c.Close()
-	_, err = c.Instance(ctx)
-	return err
 }

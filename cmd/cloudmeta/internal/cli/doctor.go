@@ -13,31 +13,31 @@ import (
 	"github.com/cloudmeta/cloudmeta/openstack"
 )
 
-// doctorPatience is how long a silent service is given unless --timeout says.
-const doctorPatience = 5 * time.Second
+// doctorCheckTimeout is how long a silent service is given, unless --timeout is set.
+const doctorCheckTimeout = 5 * time.Second
 
 func (a *app) doctorCommand() *cobra.Command {
 	var config doctor.Config
 	cmd := &cobra.Command{
 		Use:   "doctor",
 		Short: "Find out what is wrong with metadata here",
-		Long: `Test each layer between this process and its metadata, then give a verdict, the
+		Long: a.eventsHelp(`Test each layer between this process and its metadata, then give a verdict, the
 likely cause and the fix. Run it where the trouble is, such as inside the pod.
 The report holds no secret, and is safe to paste into a public bug report.
 
-Exit 0 means healthy. A silent service is given 5 s, or all of --timeout.
-
-` + azureNote + " --no-events leaves them alone.",
+Exit 0 means healthy. A silent service is given 5 s, or all of --timeout.`),
 		Example: `  cloudmeta doctor
   kubectl exec my-pod -- cloudmeta doctor -o json`,
 		RunE: a.run(spec{timeout: defaultTimeout}, func(ctx context.Context, _ []string) error {
 			if err := a.checkDrivePath(); err != nil {
 				return err
 			}
-			config.Cloud, config.Source, config.Options, config.Open = a.cloud, openstack.Source(a.source), a.options(), a.open
-			config.Detect = func(ctx context.Context, o imds.Options) (*imds.Client, error) { return a.find(ctx, config.Source, o) }
+			config.Cloud, config.Options = a.cloud, a.options()
+			config.Detect = func(ctx context.Context, o imds.Options) (*imds.Client, error) { return a.find(ctx, a.source, o) }
+			config.Services, config.Drive = a.services(), a.drive()
+			config.SkipDrive, config.SkipService = a.source == openstack.SourceHTTP, a.source == openstack.SourceDrive
 			if !a.timeout.given {
-				config.Patience = doctorPatience
+				config.CheckTimeout = doctorCheckTimeout
 			}
 			config.OnNote = func(text string) { a.remark(term.Yellow, "note: ", text) }
 			config.OnCheck = func(c doctor.Check) {

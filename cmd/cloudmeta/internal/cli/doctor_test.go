@@ -188,7 +188,7 @@ func TestDoctorPrintsChecksAsTheyFinish(t *testing.T) {
 			}
 		})
 		n.run("doctor").exits(5)
-		if at, ok := printed["ok preempted"]; !ok || at != 0 || printed["FAIL credentials"] != doctorPatience {
+		if at, ok := printed["ok preempted"]; !ok || at != 0 || printed["FAIL credentials"] != doctorCheckTimeout {
 			t.Errorf("rows came at %v", printed)
 		}
 	})

@@ -47,7 +47,7 @@ A fault is EFFECT[,after=D][,for=D][,count=N][,every=N][,path=P][,method=M].
 			if a.configDrive != "" || a.source != auto {
 				return failure.Usage("leave out --config-drive and --source", "emulate serves only the metadata service")
 			}
-			e, err := emulate.New(a.cloud, scenario, events, faults)
+			e, err := emulate.New(a.clouds, a.cloud, scenario, events, faults)
 			if err != nil {
 				return err
 			}

@@ -7,13 +7,22 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/catalog"
 	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/failure"
 	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/term"
 	"github.com/cloudmeta/cloudmeta/imds"
 )
 
-const azureNote = `On Azure, asking for events switches them on for the VM, and the first answer
-can take two minutes.`
+// eventsHelp returns a command's help text, followed by what asking for events
+// does on the clouds where it has a side effect.
+func (a *app) eventsHelp(text string) string {
+	for _, p := range a.clouds {
+		if p.About.EventsNote != "" {
+			text += "\n\n" + term.Wrap("Note that "+p.About.EventsNote+".", 0)
+		}
+	}
+	return text
+}
 
 type eventJSON struct {
 	ID              string         `json:"id"`
@@ -66,17 +75,15 @@ func (a *app) eventsCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "events",
 		Short: "List pending preemptions and maintenance",
-		Long: `List the pending events. Exit 0 means that every feed answered. If one did not,
-the others' events are printed and the command fails.
-
-` + azureNote,
+		Long: a.eventsHelp(`List the pending events. Exit 0 means that every feed answered. If one did not,
+the others' events are printed and the command fails.`),
 		Example: `  cloudmeta events
   cloudmeta events --all --timeout 3m -o json`,
 		RunE: a.read(spec{}, func(ctx context.Context, c *imds.Client, _ []string) error {
 			events, err := c.Events(ctx, &options)
 			switch {
 			case err != nil && len(events) == 0:
-				return explainSlowEvents(c, err) // an empty list would read as "none"
+				return a.explainSlowEvents(c.Cloud(), err) // an empty list would read as "none"
 			case a.json():
 				a.printJSON(struct {
 					Events []eventJSON `json:"events"`
@@ -95,10 +102,11 @@ the others' events are printed and the command fails.
 	return cmd
 }
 
-func explainSlowEvents(c *imds.Client, err error) error {
+// explainSlowEvents adds the provider's hint to a timeout, if it has one.
+func (a *app) explainSlowEvents(cloud imds.Cloud, err error) error {
 	f := failure.Of(err)
-	if c.Cloud() == imds.Azure && f.Kind == "timeout" && f.Hint == "" {
-		f.Hint = "this is no eviction notice; Azure can take two minutes over a VM's first events request, so try --timeout 3m"
+	if f.Kind == "timeout" && f.Hint == "" {
+		f.Hint = a.clouds.Provider(cloud).About.Advice[catalog.VerdictEventsSlow].Brief
 	}
 	return f
 }
@@ -124,12 +132,13 @@ func (a *app) printEvents(events []imds.Event, withMachines bool) {
 
 func (a *app) approveCommand() *cobra.Command {
 	var options imds.ApproveOptions
+	approvers := a.clouds.Where(func(p imds.Provider) bool { return p.Approve != nil })
 	cmd := &cobra.Command{
 		Use:   "approve ID",
-		Short: "Let an Azure event start now",
-		Long: `Tell Azure that a pending event may start now, ahead of its time. This cannot be
-undone. Another VM's event is refused, and so is one that names several VMs
-unless --shared is given, because approval releases them all.`,
+		Short: "Let a pending event start now",
+		Long: term.Wrap("Tell "+catalog.Or(approvers.Titles())+" that a pending event may start now, ahead of its time. "+
+			"This cannot be undone. Another VM's event is refused, and so is one that names several VMs "+
+			"unless --shared is given, because approval releases them all.", 0),
 		Example: `  cloudmeta approve 5B0E7C1A-92D4-4E0B-8C55-1F2A3B4C5D6E`,
 		Args:    arguments(1, 1, "an event's ID, as cloudmeta events lists it"),
 		RunE: a.read(spec{}, func(ctx context.Context, c *imds.Client, args []string) error {

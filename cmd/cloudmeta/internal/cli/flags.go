@@ -2,13 +2,13 @@ package cli
 
 import (
 	"errors"
-	"os"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/catalog"
 	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/failure"
 	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/term"
 	"github.com/cloudmeta/cloudmeta/imds"
@@ -23,21 +23,19 @@ const (
 	auto = "auto"
 )
 
-var (
-	providerNames = []string{auto, "aws", "azure", "gcp", "openstack"}
-	sourceNames   = []string{auto, "drive", "http"}
-)
+// providerNames returns the values of --provider, without the aliases.
+func (a *app) providerNames() []string { return append([]string{auto}, a.clouds.Names()...) }
 
 func (a *app) addGlobalFlags(root *cobra.Command) {
 	flags := root.PersistentFlags()
-	flags.StringVar(&a.provider, "provider", "", "the `cloud`: auto (default), aws, azure, gcp or openstack")
+	flags.StringVar(&a.provider, "provider", "", "the `cloud`: auto (default), "+catalog.Or(a.clouds.Names()))
 	flags.StringVar(&a.endpoint, "endpoint", "", "ask the service at this `host:port` or URL")
 	flags.Var(&a.timeout, "timeout", "limit for the whole command, 0 for none (default 10s; check 4s; watch, wait, probe, emulate and demo none)")
 	flags.StringVarP(&a.output, "output", "o", "", "the `format`: text (default) or json")
 	flags.StringVar(&a.configDrive, "config-drive", "", "OpenStack's drive: `path` of a directory, device or image")
-	flags.StringVar(&a.source, "source", "", "OpenStack's source, by `name`: auto (default), drive or http")
+	flags.StringVar((*string)(&a.source), "source", "", "OpenStack's source, by `name`: auto (default), drive or http")
 	flags.BoolVarP(&a.verbose, "verbose", "v", false, "log each request to standard error")
-	complete(root, "provider", providerNames...)
+	complete(root, "provider", a.providerNames()...)
 	complete(root, "source", sourceNames...)
 	complete(root, "output", formatText, formatJSON, formatEnv, formatCredentialProcess)
 }
@@ -82,35 +80,12 @@ func (a *app) readGlobalFlags(s spec) (err error) {
 	if a.output, err = choose("output format", a.output, formats); err != nil {
 		return err
 	}
-	if a.source, err = choose("source", a.source, sourceNames); err != nil {
+	if p, ok := a.clouds.Find(a.provider); ok {
+		a.cloud = p.Cloud
+	} else if _, err := choose("provider", string(imds.ParseCloud(a.provider)), a.providerNames()); err != nil {
 		return err
 	}
-	name, err := choose("provider", string(imds.ParseCloud(a.provider)), providerNames)
-	if err != nil {
-		return err
-	}
-	if name != auto {
-		a.cloud = imds.Cloud(name)
-	}
-	if a.configDrive == "" && a.source != "drive" {
-		return nil
-	}
-
-	// Asking for the drive means OpenStack: another cloud would pass it over in silence.
-	named := a.cloud
-	if named == "" {
-		named = imds.ParseCloud(os.Getenv("CLOUDMETA_PROVIDER"))
-	}
-	switch {
-	case a.source == "http":
-		return failure.Usage("leave one of them out", "--source http would not read the --config-drive")
-	case named == "none": // detection reports it
-	case named == "" || named == auto || named == imds.OpenStack:
-		a.cloud = imds.OpenStack
-	default:
-		return failure.Usage("use --provider openstack, or leave the drive out", "the provider is %q, but only OpenStack has a config drive", named)
-	}
-	return nil
+	return a.readDriveFlags()
 }
 
 // A duration is a flag that is never negative, and knows whether it was given.

@@ -3,17 +3,18 @@ package cli
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"net/http/httptrace"
 	"sync/atomic"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/catalog"
 	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/failure"
 	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/probe"
 	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/term"
 	"github.com/cloudmeta/cloudmeta/imds"
-	"github.com/cloudmeta/cloudmeta/openstack"
 )
 
 func (a *app) probeCommand() *cobra.Command {
@@ -39,39 +40,51 @@ failure.`,
 			return nil
 		}),
 		RunE: a.run(spec{endless: true}, func(ctx context.Context, _ []string) error {
-			// Detection has retries, so that one fault does not end the command.
-			var probed atomic.Bool
-			found, err := a.connectToService(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GetConn: func(string) { probed.Store(true) }}), a.options())
+			provider, err := a.findProbeTarget(ctx)
 			if err != nil {
 				return err
 			}
-			_ = found.Close()
-			c, err := a.open(found.Cloud(), openstack.SourceHTTP, probe.Bare(a.options()))
+			samplePath := provider.About.SamplePath
+			switch {
+			case provider.Get == nil:
+				return &failure.Failure{Kind: "unsupported", Message: fmt.Sprintf("the %s provider cannot read a path", provider.Cloud), Hint: "use cloudmeta doctor"}
+			case path == "" && samplePath == "":
+				return failure.Usage("name one with --path", "%s has no usual path to ask for", provider.Cloud)
+			}
+			c, err := catalog.Open(provider, probe.Options(a.options()))
 			if err != nil {
 				return err
 			}
 			defer c.Close()
-			p := probe.Prober{Client: c, Path: cmp.Or(path, probe.DefaultPath(c.Cloud())), Every: every.or(time.Second), Limit: limit.value}
-			if c.Cloud() == imds.OpenStack {
-				p.Every = every.or(2 * time.Second) // half of what Neutron's limit allows
-			}
-			if probed.Load() {
-				// Detection's requests count against the rate limit, and must not show as a fault.
-				pause := map[imds.Cloud]time.Duration{imds.Azure: 1050 * time.Millisecond, imds.OpenStack: 2100 * time.Millisecond}
-				select {
-				case <-time.After(pause[c.Cloud()]):
-				case <-ctx.Done():
-				}
-			}
+			p := probe.Prober{Client: c, Path: cmp.Or(path, samplePath), Every: every.or(catalog.GentleInterval(provider.Rate)), Limit: limit.value}
+			p.MustExist = p.Path == samplePath
 			return a.probe(ctx, p, span.value)
 		}),
 	}
 	flags := cmd.Flags()
-	flags.Var(&every, "every", "time between requests (default 1s; OpenStack 2s)")
+	flags.Var(&every, "every", "time between requests (default 1s, or more where the rate limit is low)")
 	flags.Var(&span, "for", "time to go on, 0 until stopped")
 	flags.Var(&limit, "request-timeout", "time to wait for each answer")
 	flags.StringVar(&path, "path", "", "ask for this `path` instead of the machine's ID")
 	return cmd
+}
+
+// findProbeTarget returns the provider of the service to probe. It detects the
+// cloud with an ordinary client, whose retries keep one fault from ending the
+// command.
+func (a *app) findProbeTarget(ctx context.Context) (imds.Provider, error) {
+	var sentRequests atomic.Bool
+	traced := httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GetConn: func(string) { sentRequests.Store(true) }})
+	c, err := a.connectToService(traced, a.options())
+	if err != nil {
+		return imds.Provider{}, err
+	}
+	_ = c.Close()
+	provider := a.services().Provider(c.Cloud())
+	if sentRequests.Load() {
+		catalog.PauseAfterDetection(ctx, provider.Rate)
+	}
+	return provider, nil
 }
 
 func (a *app) probe(ctx context.Context, p probe.Prober, span time.Duration) error {

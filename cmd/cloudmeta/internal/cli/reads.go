@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/catalog"
 	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/failure"
 	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/term"
 	"github.com/cloudmeta/cloudmeta/imds"
@@ -165,12 +166,12 @@ func (a *app) detectCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "detect",
 		Short: "Print which cloud this is",
-		Long: `Print aws, azure, gcp or openstack, or exit 8, within 2 s. Where the firmware
-or a setting names the cloud, the service is not asked and may yet be down.`,
+		Long: term.Wrap("Print "+catalog.Or(a.clouds.Names())+", or exit 8, within 2 s. "+
+			"Where the firmware or a setting names the cloud, the service is not asked and may yet be down.", 0),
 		Example: `  cloud=$(cloudmeta detect) || echo "not on a cloud"`,
 		RunE: a.read(spec{}, func(ctx context.Context, c *imds.Client, _ []string) error {
-			if a.source == string(openstack.SourceDrive) {
-				// OpenStack was taken for granted, which holds only if there is a drive.
+			if a.source == openstack.SourceDrive {
+				// The flag chose the cloud, which is right only if there is a drive.
 				if _, err := c.Instance(ctx); err != nil {
 					return err
 				}

@@ -8,14 +8,15 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/catalog"
 	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/failure"
+	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/term"
 )
 
 func (a *app) rootCommand() *cobra.Command {
 	root := &cobra.Command{
-		Use: "cloudmeta",
-		Long: `Read, watch and diagnose the instance metadata service of AWS, Azure, GCP or
-OpenStack. The cloud is detected.`,
+		Use:  "cloudmeta",
+		Long: term.Wrap("Read, watch and diagnose the instance metadata service of "+catalog.Or(a.clouds.Titles())+". The cloud is detected.", 0),
 		Example: `  cloudmeta demo                      see it work; needs no cloud
   cloudmeta doctor                    find out why metadata fails here
   cloudmeta instance region           print one fact

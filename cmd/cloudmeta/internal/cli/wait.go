@@ -12,12 +12,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/cloudmeta/cloudmeta/aws"
-	"github.com/cloudmeta/cloudmeta/azure"
+	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/catalog"
 	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/failure"
 	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/term"
 	"github.com/cloudmeta/cloudmeta/imds"
-	"github.com/cloudmeta/cloudmeta/openstack"
 )
 
 var waitNames = []string{"instance", "network", "credentials"}
@@ -25,7 +23,8 @@ var waitNames = []string{"instance", "network", "credentials"}
 func (a *app) waitCommand() *cobra.Command {
 	var wanted []string
 	var credentials imds.CredentialsOptions
-	cmd := &cobra.Command{
+	var cmd *cobra.Command
+	cmd = &cobra.Command{
 		Use:   "wait",
 		Short: "Block until metadata can be read",
 		Long: `Block until metadata can be read, for boot scripts and init containers. It rides
@@ -44,6 +43,9 @@ last failure.`,
 			return err
 		}),
 		RunE: a.run(spec{}, func(ctx context.Context, _ []string) error {
+			if !cmd.Flags().Changed("for") {
+				wanted = nil // the default depends on the cloud
+			}
 			w := &waiter{app: a, start: time.Now(), ready: []string{}}
 			stop := w.showProgress(ctx)
 			err := w.waitFor(ctx, wanted, &credentials)
@@ -86,7 +88,7 @@ func (w *waiter) waitFor(ctx context.Context, wanted []string, credentials *imds
 	options.BreakAfter = -1 // there is nothing else to do but ask
 	var c *imds.Client
 	err := w.persist(ctx, "a cloud", func(ctx context.Context) (err error) {
-		c, err = w.find(ctx, openstack.Source(w.source), options)
+		c, err = w.find(ctx, w.source, options)
 		return err
 	})
 	if err != nil {
@@ -94,6 +96,9 @@ func (w *waiter) waitFor(ctx context.Context, wanted []string, credentials *imds
 	}
 	defer c.Close()
 
+	if wanted == nil {
+		wanted = []string{defaultWait(w.clouds.Provider(c.Cloud()))}
+	}
 	for _, what := range wanted {
 		var freshness imds.Freshness
 		err := w.persist(ctx, what, func(ctx context.Context) error {
@@ -120,6 +125,18 @@ func (w *waiter) waitFor(ctx context.Context, wanted []string, credentials *imds
 	return nil
 }
 
+// defaultWait returns the first of waitNames that the provider has.
+func defaultWait(p imds.Provider) string {
+	switch {
+	case p.Instance != nil || p.Local.Instance != nil:
+	case p.Network != nil:
+		return "network"
+	case p.Credentials != nil:
+		return "credentials"
+	}
+	return "instance"
+}
+
 // persist repeats try until it works, or fails in a way that time cannot mend.
 //
 // A call names its cause only when it ends, so the first is short. They grow long
@@ -136,7 +153,7 @@ func (w *waiter) persist(ctx context.Context, what string, try func(context.Cont
 		tryCtx, cancel := context.WithTimeout(ctx, budget)
 		err := try(tryCtx)
 		cancel()
-		if err == nil || isFinal(err) {
+		if err == nil || w.isFinal(err) {
 			return err
 		}
 		// A try that --timeout cut short knows less than the one before it.
@@ -145,7 +162,7 @@ func (w *waiter) persist(ctx context.Context, what string, try func(context.Cont
 			w.setProgress(what, err)
 		}
 		budget = min(2*budget, longestBudget)
-		if imds.ErrorKind(err) != "timeout" && !errors.Is(err, aws.ErrHopLimit) {
+		if !w.mayBeSlow(err) {
 			budget = min(budget, usualBudget)
 		}
 		wait := pause - time.Since(start)
@@ -166,9 +183,16 @@ func (w *waiter) persist(ctx context.Context, what string, try func(context.Cont
 	}
 }
 
-func isFinal(err error) bool {
-	return errors.Is(err, azure.ErrSeveralIdentities) ||
-		slices.Contains([]string{failure.KindUsage, failure.KindCanceled, "disabled", "unsupported"}, failure.Of(err).Kind)
+// mayBeSlow reports whether a longer try might have got an answer.
+func (w *waiter) mayBeSlow(err error) bool {
+	verdict, _ := w.clouds.Explain(err)
+	return imds.ErrorKind(err) == "timeout" || verdict == catalog.VerdictHopLimit
+}
+
+// isFinal reports whether err is one that waiting cannot fix.
+func (w *waiter) isFinal(err error) bool {
+	_, advice := w.clouds.Explain(err)
+	return advice.ByDesign || slices.Contains([]string{failure.KindUsage, failure.KindCanceled, "disabled", "unsupported"}, failure.Of(err).Kind)
 }
 
 // setProgress logs each new reason once, so that a stuck boot explains itself.

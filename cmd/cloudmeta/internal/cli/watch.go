@@ -25,15 +25,13 @@ func (a *app) watchCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "watch [--exec PROGRAM [-- ARG...]]",
 		Short: "Follow events, and run a program when one is due",
-		Long: `Print each change of the machine's events until a signal or --timeout ends the
+		Long: a.eventsHelp(`Print each change of the machine's events until a signal or --timeout ends the
 command, with exit 0. An outage shows as "unknown", and the watch goes on.
 
 --exec runs a program, through no shell, once for each disruptive event that is
 due, and again later if it fails. It gets the event as JSON on standard input,
 and in CLOUDMETA_EVENT_ID, _KIND, _CODE, _DESCRIPTION, _NOT_BEFORE, _NOT_AFTER
-and _STARTED. Its output goes to standard error.
-
-` + azureNote,
+and _STARTED. Its output goes to standard error.`),
 		Example: `  cloudmeta watch -o json
   cloudmeta watch --exec ./drain.sh --within 5m
   cloudmeta watch --exec systemctl -- stop worker.service`,

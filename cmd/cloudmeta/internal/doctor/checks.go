@@ -1,6 +1,7 @@
 package doctor
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,81 +10,69 @@ import (
 	"strings"
 	"time"
 
-	"github.com/cloudmeta/cloudmeta/aws"
-	"github.com/cloudmeta/cloudmeta/azure"
 	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/failure"
 	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/term"
 	"github.com/cloudmeta/cloudmeta/imds"
-	"github.com/cloudmeta/cloudmeta/openstack"
-	"github.com/cloudmeta/cloudmeta/openstack/configdrive"
 )
 
-// The checks, besides one for each feed.
+// The names of the checks. Each event feed has one too, under the feed's name.
 const (
-	checkDetection   = "detection"
-	checkConnect     = "connect"
-	checkToken       = "token"
-	checkDrive       = "config drive"
-	checkIdentity    = "identity"
-	checkAddresses   = "addresses"
-	checkCredentials = "credentials"
+	nameDetection   = "detection"
+	nameConnect     = "connect"
+	nameToken       = "token"
+	nameDrive       = "config drive"
+	nameIdentity    = "identity"
+	nameAddresses   = "addresses"
+	nameCredentials = "credentials"
+	nameRead        = "read" // for a provider that has none of the three above
 )
 
-// slowAnswer is twice the time that the AWS SDK for Go allows an answer.
+// slowAnswer is twice the time that the least patient vendor SDK allows an answer.
 const slowAnswer = time.Second
 
-// A trial is a check under way.
-type trial struct {
+// A runningCheck has begun, and ends with [exam.pass] or [exam.fail].
+type runningCheck struct {
 	name     string
 	start    time.Time
-	ctx      context.Context
+	ctx      context.Context // for the check's requests, which it records
 	recorder *recorder
 }
 
-// begin starts a check. Its context ends with ctx, or sooner if it keeps failing.
-func (x *exam) begin(ctx context.Context, name string) trial {
-	t := trial{name: name, start: time.Now(), recorder: new(recorder)}
+// begin starts a check. Its context ends with ctx, or sooner if a request keeps
+// failing.
+func (x *exam) begin(ctx context.Context, name string) runningCheck {
+	t := runningCheck{name: name, start: time.Now(), recorder: new(recorder)}
 	t.recorder.onConnect = func() {
 		x.mu.Lock()
 		defer x.mu.Unlock()
 		if !x.connected {
 			x.connected = true
-			x.addLocked(Check{Name: checkConnect, Status: OK, Detail: x.address()}, time.Since(t.start))
+			x.addLocked(Check{Name: nameConnect, Status: OK, Detail: x.address()}, time.Since(t.start))
 		}
 	}
 	t.ctx, t.recorder.giveUp = context.WithCancel(t.recorder.attach(ctx))
 	return t
 }
 
-func (x *exam) address() string {
-	if x.client != nil && x.client.Health().Endpoint != "" {
-		return x.client.Health().Endpoint
-	}
-	if x.client == nil && x.endpoint() != "" {
-		return x.endpoint()
-	}
-	return "the metadata address"
-}
-
-func (x *exam) neverConnected(start time.Time) {
+func (x *exam) failIfNeverConnected(start time.Time) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	if !x.connected {
-		x.addLocked(Check{Name: checkConnect, Status: Fail, Detail: "none made to " + x.address()}, time.Since(start))
+		x.addLocked(Check{Name: nameConnect, Status: Fail, Detail: "none made to " + x.address()}, time.Since(start))
 	}
 }
 
-// pass ends a check that got its answer, with a warning if there is one or if the
-// answer was hard to get.
-func (x *exam) pass(t trial, detail string, warning *Finding) {
+// pass ends a check that got its answer. The check is a warning if one is given,
+// or if the answer was slow or needed a retry.
+func (x *exam) pass(t runningCheck, detail string, warning *Finding) {
 	e := t.recorder.snapshot()
 	switch failures := e.failures(); {
-	case warning != nil, x.selfThrottled(e):
+	case warning != nil, x.selfThrottled(t):
 	case len(failures) > 0:
-		warning = flaky(describe(failures))
+		warning = x.finding(verdictFlaky, describe(failures))
 		detail += ", after " + term.Count(len(failures), "failure")
 	case e.slowest() >= slowAnswer:
-		warning = flaky(fmt.Sprintf("%s: a request took %s", t.name, term.Duration(e.slowest())))
+		warning = x.finding(verdictFlaky, fmt.Sprintf("%s: a request took %s", t.name, term.Duration(e.slowest())))
 	}
 	c := Check{Name: t.name, Status: OK, Detail: detail, finding: warning}
 	if warning != nil {
@@ -92,53 +81,34 @@ func (x *exam) pass(t trial, detail string, warning *Finding) {
 	x.add(c, e.slowest())
 }
 
-// fail ends a check that got no usable answer.
-func (x *exam) fail(t trial, err error) {
+// fail ends a check that got an error.
+func (x *exam) fail(t runningCheck, err error) {
 	e, took := t.recorder.snapshot(), time.Since(t.start)
-	if x.selfThrottled(e) {
-		x.skip(t.name, "the doctor's own requests used up the rate limit; --provider openstack sends fewer")
+	if x.selfThrottled(t) {
+		x.skip(t.name, fmt.Sprintf("the doctor's own requests used up the rate limit; --provider %s sends fewer", x.Cloud))
 		return
 	}
 	f, detail := x.diagnose(t.name, err, e, took)
+	if f.isWarning() {
+		x.pass(t, detail, f)
+		return
+	}
 	x.add(Check{Name: t.name, Status: Fail, Detail: detail, finding: f}, took)
 }
 
-// token reports whether AWS will take reads, with a token or without.
-func (x *exam) token(ctx context.Context) bool {
-	// The client knows of the hop limit after 0.75 s, but tells a caller only at that
-	// caller's deadline. So a hasty read waits for the token beside the patient one.
-	const path, haste = "/latest/meta-data/instance-id", 1500 * time.Millisecond
-	t := x.begin(ctx, checkToken)
-	failed := make(chan error, 2)
-	go func() {
-		if _, err := x.client.Get(t.ctx, path); err != nil {
-			failed <- err
-		}
-	}()
-	go func() {
-		ctx, cancel := context.WithTimeout(t.ctx, haste)
-		defer cancel()
-		if _, err := x.client.Get(ctx, path); errors.Is(err, aws.ErrHopLimit) {
-			failed <- err
-		}
-	}()
-	select {
-	case <-x.tokenSettled:
-	case err := <-failed:
-		if len(x.tokenSettled) == 0 { // or else it was the read that failed
-			x.fail(t, err)
-			return false
-		}
-	}
-	if e := t.recorder.snapshot(); !e.has(http.MethodPut, http.StatusOK) {
-		x.add(Check{Name: t.name, Status: Warn, Detail: "none given; IMDSv1 is in use", finding: imdsv1(e)}, time.Since(t.start))
-	} else {
-		x.pass(t, "IMDSv2", nil)
-	}
-	return true
+// selfThrottled reports whether a check's 429s may be the doctor's own doing. That
+// can happen where the rate limit is optional, because the client does not keep to
+// such a limit until it has met a 429.
+func (x *exam) selfThrottled(t runningCheck) bool {
+	e := t.recorder.snapshot()
+	gotThrough := e.readGot(http.StatusOK) || t.recorder.partner != nil && t.recorder.partner.own().readGot(http.StatusOK)
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	rate := x.provider.Rate
+	return rate.Optional && x.probed && x.requests > rate.Requests && gotThrough && e.readGot(http.StatusTooManyRequests)
 }
 
-func (x *exam) identity(t trial) imds.Instance {
+func (x *exam) checkIdentity(t runningCheck) imds.Instance {
 	instance, err := x.client.Instance(t.ctx)
 	if err != nil {
 		x.fail(t, err)
@@ -148,69 +118,71 @@ func (x *exam) identity(t trial) imds.Instance {
 	if instance.Spot {
 		facts = append(facts, "Spot")
 	}
-	if facts = slices.DeleteFunc(facts, func(fact string) bool { return fact == "" }); len(facts) == 0 {
-		facts = []string{"read"}
-	}
-	x.pass(t, strings.Join(facts, ", "), nil)
+	facts = slices.DeleteFunc(facts, func(fact string) bool { return fact == "" })
+	x.pass(t, cmp.Or(strings.Join(facts, ", "), "read"), nil)
 	return instance
 }
 
-func (x *exam) addresses(t trial) {
+func (x *exam) checkAddresses(t runningCheck) {
 	network, err := x.client.Network(t.ctx)
 	switch {
-	case x.Cloud == imds.OpenStack && imds.ErrorKind(err) == "not_found":
+	case errors.Is(err, imds.ErrNotFound) && failure.Status(err) != http.StatusNotFound:
 		x.pass(t, "the service lists none", nil)
 	case err != nil:
 		x.fail(t, err)
 	default:
-		all := len(network.Addresses)
-		private := len(slices.DeleteFunc(network.Addresses, func(a imds.Address) bool { return a.Public }))
-		x.pass(t, fmt.Sprintf("%d private, %d public", private, all-private), nil)
+		public := 0
+		for _, a := range network.Addresses {
+			if a.Public {
+				public++
+			}
+		}
+		x.pass(t, fmt.Sprintf("%d private, %d public", len(network.Addresses)-public, public), nil)
 	}
 }
 
-// credentials returns an error only for a wrong choice of identity or scope.
-func (x *exam) credentials(t trial) error {
+func (x *exam) checkRead(t runningCheck, read func(context.Context, *imds.Client) error) {
+	if err := read(t.ctx, x.client); err != nil {
+		x.fail(t, err)
+		return
+	}
+	x.pass(t, "answered", nil)
+}
+
+// checkCredentials returns an error only if the flags choose an identity or a
+// scope in a way that this cloud does not allow.
+func (x *exam) checkCredentials(t runningCheck) error {
 	creds, err := x.client.Credentials(t.ctx, &x.Credentials)
-	seen := describe(t.recorder.snapshot().attempts)
 	switch {
 	case errors.Is(err, imds.ErrInvalid):
 		return err
 	case errors.Is(err, imds.ErrNoIdentity):
-		x.pass(t, "no identity is attached", noIdentity(x.Cloud, seen))
-	case errors.Is(err, azure.ErrSeveralIdentities):
-		x.pass(t, "several identities, and none chosen", severalIdentities(seen))
+		x.pass(t, "no identity is attached", x.finding(verdictNoIdentity, describe(t.recorder.snapshot().attempts)))
 	case err != nil:
 		x.fail(t, err)
 	case time.Until(creds.Expires) <= 0:
 		detail := "expired " + term.Relative(creds.Expires)
-		x.pass(t, detail, expiredKeys("the keys that were served "+detail))
+		x.pass(t, detail, x.finding(verdictCredentialsExpired, "the keys that were served "+detail))
 	default:
 		x.pass(t, "issued; they expire "+term.Relative(creds.Expires), nil)
 	}
 	return nil
 }
 
-func (x *exam) feed(t trial) {
-	// The client confirms an idle feed's 404 with a path of the identity, and one
-	// feed, whichever comes first, sends that request for all.
-	t.recorder.aside = map[imds.Cloud]string{
-		imds.AWS: "/latest/dynamic/instance-identity/document",
-		imds.GCP: "/computeMetadata/v1/instance/scheduling/preemptible",
-	}[x.Cloud]
+func (x *exam) checkFeed(t runningCheck) {
 	events, err := x.client.Events(t.ctx, &imds.EventsOptions{Feeds: []string{t.name}})
 	var pending []string
 	var warning *Finding
 	for _, e := range events {
 		pending = append(pending, term.Event(e))
 		if e.Kind.Disruptive() && warning == nil {
-			warning = eventPending(t.name + ": " + term.Event(e))
+			warning = x.finding(verdictEventPending, t.name+": "+term.Event(e))
 		}
 	}
 	switch {
 	case err != nil:
 		x.fail(t, err)
-		if warning != nil {
+		if warning != nil { // a feed can give some of its events along with an error
 			x.add(Check{Name: "events", Status: Warn, Detail: pending[0], finding: warning}, 0)
 		}
 	case len(pending) > 1:
@@ -220,32 +192,4 @@ func (x *exam) feed(t trial) {
 	default:
 		x.pass(t, "no events", nil)
 	}
-}
-
-const noDrive = "none found"
-
-// drive returns the instance that the config drive describes, if it can be read.
-func (x *exam) drive(ctx context.Context) (instance imds.Instance) {
-	start := time.Now()
-	c, err := x.Open(imds.OpenStack, openstack.SourceDrive, x.Options)
-	if err == nil {
-		defer c.Close()
-		instance, err = c.Instance(ctx)
-	}
-	check, onlySource := Check{Name: checkDrive, Status: OK, Detail: "readable"}, x.Source == openstack.SourceDrive
-	switch {
-	case err == nil:
-	case errors.Is(err, configdrive.ErrNoDrive) && !onlySource:
-		if check.Detail = noDrive; x.endpoint() != "" {
-			check.Detail = noDrive + " (not sought with an endpoint)"
-		}
-	default:
-		check.Status, check.Detail = Warn, cause(err)
-		check.finding = driveUnreadable(err)
-		if onlySource {
-			check.Status, check.finding.kind = Fail, failure.Of(err).Kind
-		}
-	}
-	x.add(check, time.Since(start))
-	return instance
 }

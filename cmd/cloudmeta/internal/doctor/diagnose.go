@@ -11,41 +11,40 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/cloudmeta/cloudmeta/aws"
-	"github.com/cloudmeta/cloudmeta/azure"
 	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/failure"
 	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/term"
-	"github.com/cloudmeta/cloudmeta/gcp"
 	"github.com/cloudmeta/cloudmeta/imds"
 )
 
-// diagnose explains a failed check, and gives a few words for its row.
+// diagnose explains a check's error, and gives a few words for its row.
 func (x *exam) diagnose(check string, err error, e evidence, took time.Duration) (f *Finding, detail string) {
-	seen := cmp.Or(describe(slices.DeleteFunc(slices.Clone(e.attempts), func(a imds.Attempt) bool { return a.Err == nil })), cause(err))
-	failures := e.failures()
-	// The client gives these two at once, whatever failed on the way there.
-	kind := imds.ErrorKind(err)
-	final := kind == "denied" || kind == "not_found"
-	switch {
-	case errors.Is(err, aws.ErrHopLimit):
-		return hopLimit(fmt.Sprintf("PUT /latest/api/token: connected, but no answer in %s; %s", term.Duration(took), cmp.Or(describe(e.attempts), "reads are answered"))),
-			"no answer, though reads get one"
-	case errors.Is(err, gcp.ErrHidden):
-		return gkeHidden(seen), "hidden from this pod"
-	case final && check == checkToken:
-		return x.refusedToken(e, seen), fmt.Sprint("refused with HTTP ", failure.Status(err))
+	withErrors := slices.DeleteFunc(slices.Clone(e.attempts), func(a imds.Attempt) bool { return a.Err == nil })
+	seen := cmp.Or(describe(withErrors), cause(err))
+	failures, kind, status := e.failures(), imds.ErrorKind(err), failure.Status(err)
+	refused := fmt.Sprint("refused with HTTP ", status)
+
+	// The client does not retry a refusal or a 404, so either of those is the cause,
+	// whatever failed before it.
+	switch verdict, advice := x.Services.Explain(err); {
+	case verdict == verdictHopLimit:
+		return x.hopLimit(e, took), "no answer, though reads get one"
+	case verdict != "":
+		return x.providersOwn(verdict, advice, err, seen), cmp.Or(advice.Brief, cause(err))
+	case check == nameToken && (kind == "denied" || kind == "not_found"):
+		return x.tokenRefused(e, seen), refused
+	case kind == "not_found":
+		return x.wrongCloud(seen), "not found"
 	case kind == "denied":
-		f, detail = denied(x.Cloud, seen+"; "+cause(err), failure.Of(err).Hint), fmt.Sprint("refused with HTTP ", failure.Status(err))
-		f.from404 = failure.Status(err) == http.StatusNotFound
-	case final:
-		return wrongCloud(x.Cloud, x.named, seen), "not found"
+		f, detail = x.finding(verdictDenied, seen+"; "+cause(err)), refused
+		f.Fix = cmp.Or(sentence(failure.Of(err).Hint), f.Fix)
+		f.from404 = status == http.StatusNotFound
 	case len(failures) > 0:
 		last := failures[len(failures)-1]
-		f, detail = x.fromAttempt(last, describe(failures)), outcome(last)
+		f, detail = x.diagnoseAttempt(last, describe(failures)), outcome(last)
 	case kind == "malformed":
-		f, detail = malformed(cause(err)), cause(err)
+		f, detail = x.finding(verdictMalformed, cause(err)), cause(err)
 	default:
-		f, detail = x.fromSilence(check, err, e, took)
+		f, detail = x.diagnoseSilence(check, err, e, took)
 	}
 	if x.isFeed(check) && f.Verdict != verdictEventsSlow {
 		f.Summary += " Events are unknown, which is no eviction notice."
@@ -54,123 +53,104 @@ func (x *exam) diagnose(check string, err error, e evidence, took time.Duration)
 }
 
 func (x *exam) isFeed(check string) bool {
-	return slices.ContainsFunc(x.client.Health().Feeds, func(f imds.FeedHealth) bool { return f.Name == check })
+	return slices.ContainsFunc(x.provider.Feeds, func(f imds.Feed) bool { return f.Name == check })
 }
 
-// fromAttempt explains a request that ended badly.
-func (x *exam) fromAttempt(a imds.Attempt, seen string) *Finding {
-	const windowsRefused = syscall.Errno(10061)
+// providersOwn explains an error that a provider has its own advice for.
+func (x *exam) providersOwn(verdict string, advice imds.Advice, err error, seen string) *Finding {
+	f := x.findingWith(advice, verdict, seen)
+	f.Summary = cmp.Or(f.Summary, sentence(cause(err)))
+	f.Fix = cmp.Or(f.Fix, sentence(failure.Of(err).Hint))
+	f.kind, f.from404 = imds.ErrorKind(err), failure.Status(err) == http.StatusNotFound
+	if advice.ByDesign {
+		f.kind = ""
+	}
+	return f
+}
+
+// diagnoseAttempt explains a request that failed.
+func (x *exam) diagnoseAttempt(a imds.Attempt, seen string) *Finding {
+	const windowsRefused = syscall.Errno(10061) // WSAECONNREFUSED
 	var op *net.OpError
 	dialing := errors.As(a.Err, &op) && op.Op == "dial"
+	sender := x.Services.Provider(a.Cloud) // during detection, x.provider is not set
 	switch {
 	case a.Status == http.StatusTooManyRequests:
-		return throttled(x.Cloud, seen)
-	case a.Status == http.StatusGone && a.Cloud == imds.Azure:
-		return azureUpdating(seen)
+		return x.finding(verdictThrottled, seen)
+	case a.Status == http.StatusGone && advises(sender, verdictUpdating):
+		return x.findingWith(sender.About.Advice[verdictUpdating], verdictUpdating, seen)
 	case errors.Is(a.Err, imds.ErrMalformed):
-		return malformed(seen)
+		return x.finding(verdictMalformed, seen)
 	case a.Status != 0:
-		return serverError(seen, failure.Of(a.Err).Hint)
+		f := x.finding(verdictServerError, seen)
+		f.Cause = strings.TrimSpace(f.Cause + " " + sentence(failure.Of(a.Err).Hint))
+		return f
 	case errors.Is(a.Err, syscall.ECONNREFUSED), errors.Is(a.Err, windowsRefused):
-		return connectionRefused(x.endpoint() != "", seen)
+		return x.connectionRefused(seen)
 	case dialing && op.Timeout():
-		return connectTimeout(x.Cloud, seen)
+		return x.finding(verdictConnectTimeout, seen)
 	case dialing:
-		return unreachable(seen)
+		return x.finding(verdictUnreachable, seen)
 	}
-	return connectionReset(seen)
+	return x.finding(verdictConnectionReset, seen)
 }
 
-// fromSilence explains a check whose time ran out with nothing having failed.
-func (x *exam) fromSilence(check string, err error, e evidence, took time.Duration) (_ *Finding, detail string) {
+// diagnoseSilence explains a check whose time ran out before any request failed.
+func (x *exam) diagnoseSilence(check string, err error, e evidence, took time.Duration) (_ *Finding, detail string) {
 	request := check
-	if failed := (*imds.Error)(nil); errors.As(err, &failed) && failed.Path != "" {
+	var failed *imds.Error
+	if errors.As(err, &failed) && failed.Path != "" {
 		request = redact(failed.Path)
 	}
+	// A check that dialed nothing may have waited for a request that another sent.
 	x.mu.Lock()
-	connected := e.connected || !e.dialed && x.connected // another check may have sent a request that they share
+	connected := e.connected || !e.dialed && x.connected
 	x.mu.Unlock()
 	switch {
 	case took < slowAnswer, !e.dialed && !connected:
-		return outOfTime(fmt.Sprintf("%s had %s", check, term.Duration(took))), "out of time"
+		return x.finding(verdictInconclusive, fmt.Sprintf("%s had %s", check, term.Duration(took))), "out of time"
 	case !connected:
-		return connectTimeout(x.Cloud, fmt.Sprintf("no connection to %s in %s", x.address(), term.Duration(took))), "no connection"
+		return x.noConnection(took), "no connection"
 	}
-	seen := fmt.Sprintf("%s: connected, but no answer in %s", request, term.Duration(took))
-	if check == azure.FeedScheduledEvents {
-		return eventsSlow(seen), "no answer; events are unknown"
+	f := x.silent(request+": connected", took)
+	if x.isFeed(check) && advises(x.provider, verdictEventsSlow) {
+		return x.finding(verdictEventsSlow, f.Evidence), "no answer; events are unknown"
 	}
-	return silent(x.Cloud, seen), "no answer"
+	return f, "no answer"
 }
 
-// refusedToken tells who refuses by what a read without a token gets.
-func (x *exam) refusedToken(e evidence, seen string) *Finding {
-	switch {
-	case e.has(http.MethodPut, http.StatusBadRequest), e.has(http.MethodGet, http.StatusNotFound):
-		return wrongCloud(imds.AWS, x.named, seen)
-	case e.has(http.MethodGet, http.StatusForbidden):
-		return switchedOff(seen)
-	}
-	return tokenRefused(seen)
+// silent is the finding for a request that was connected, as the text says, and
+// then got no answer.
+func (x *exam) silent(connected string, took time.Duration) *Finding {
+	return x.finding(verdictSilent, fmt.Sprintf("%s, but no answer in %s", connected, term.Duration(took)))
 }
 
-// undetected explains a failed detection. Its probes may have met a sick service,
-// which must not pass for the absence of one.
-func (x *exam) undetected(err error, e evidence, took time.Duration) (_ *Finding, detail string) {
-	const nothing = "no cloud found"
-	if errors.Is(err, imds.ErrDisabled) {
-		return disabled(cause(err)), "disabled by configuration"
-	}
-	if !e.dialed {
-		if errors.Is(err, imds.ErrNotDetected) && strings.Contains(err.Error(), "no provider") {
-			return notACloud(cause(err)), nothing
-		}
-		return outOfTime("detection had " + term.Duration(took)), "out of time"
-	}
+func (x *exam) noConnection(took time.Duration) *Finding {
+	return x.finding(verdictConnectTimeout, fmt.Sprintf("no connection to %s in %s", x.address(), term.Duration(took)))
+}
 
-	// Another cloud's probe says little, so the most telling failure comes first.
-	rank := func(a imds.Attempt) int {
-		switch {
-		case a.Status == http.StatusGone:
-			return 0
-		case a.Status >= 500:
-			return 1
-		case a.Status/100 == 2:
-			return 2
-		}
-		return 3
+func (x *exam) connectionRefused(seen string) *Finding {
+	f := x.finding(verdictConnectionRefused, seen)
+	if x.chosenEndpoint() != "" {
+		f.Cause = "Likely nothing listens at the endpoint that is set, or not yet."
+		f.Fix = "Check its host and port. At boot, run cloudmeta wait first."
 	}
-	failures, chosen := e.failures(), x.endpoint() != ""
-	// Probes that are retried can exceed a rate limit by themselves, so 429 counts
-	// only if nothing else went wrong.
-	isThrottled := func(a imds.Attempt) bool { return a.Status == http.StatusTooManyRequests }
-	hung := slices.ContainsFunc(e.attempts, func(a imds.Attempt) bool { return unanswered(a) && a.Duration >= slowAnswer })
-	if others := slices.DeleteFunc(slices.Clone(failures), isThrottled); len(others) > 0 || hung {
-		failures = others
+	return f
+}
+
+func (x *exam) wrongCloud(seen string) *Finding {
+	f := x.finding(verdictWrongCloud, seen)
+	if x.named {
+		f.Cause = "Likely this is another cloud, or a proxy passes only some paths."
+		f.Fix = "Leave out --provider and CLOUDMETA_PROVIDER so that the cloud is detected, and check any endpoint that is set."
 	}
-	slices.SortStableFunc(failures, func(a, b imds.Attempt) int { return cmp.Or(rank(a)-rank(b), strings.Compare(a.Path, b.Path)) })
-	// All probes have ended by now, so those that got no answer are on record.
-	waited := slices.ContainsFunc(e.attempts, unanswered)
-	var f *Finding
-	switch {
-	case len(failures) > 0 && (chosen || failures[0].Status >= 400):
-		a := failures[0]
-		detail = outcome(a)
-		alike := slices.DeleteFunc(failures, func(b imds.Attempt) bool { return outcome(b) != detail })
-		f = x.fromAttempt(a, fmt.Sprintf("%s to %s: %s", term.Count(len(alike), "probe"), x.address(), detail))
-	case len(failures) > 0 && !e.connected:
-		return notACloud("the firmware names no cloud, and connecting to the metadata address fails: " + cause(failures[0].Err)), nothing
-	case len(failures) > 0 || !waited:
-		return notACloud("something answers, but as no supported cloud does: " + describe(e.attempts)), nothing
-	case took < slowAnswer:
-		return outOfTime("detection had " + term.Duration(took)), "out of time"
-	case e.connected:
-		f, detail = silent("", fmt.Sprintf("connected to %s, but no answer in %s", x.address(), term.Duration(took))), "no answer"
-	case chosen:
-		f, detail = connectTimeout("", fmt.Sprintf("no connection to %s in %s", x.address(), term.Duration(took))), "no connection"
-	default:
-		return notACloud("the firmware names no cloud, and the metadata address took no connection in " + term.Duration(took)), nothing
+	return f
+}
+
+// sentence turns a phrase from the library, such as a hint, into a sentence.
+func sentence(phrase string) string {
+	if phrase == "" {
+		return ""
 	}
-	f.Fix += "\nName the cloud with --provider to check further."
-	return f, detail
+	return strings.ToUpper(phrase[:1]) + phrase[1:] + "."
 }

@@ -5,8 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/http"
 	"net/http/httptrace"
-	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -17,39 +17,49 @@ import (
 	"github.com/cloudmeta/cloudmeta/imds"
 )
 
-// enoughFailures of one request end a check: more retries would only delay the
-// verdict. They take most of a second, so that a blip passes.
+// enoughFailures is how many failures of one request end a check, since more
+// retries would only delay the verdict. That many take most of a second, which
+// lets a brief fault pass.
 const enoughFailures = 4
 
-// evidence is what happened on the wire during a check.
+// evidence is what happened on the network during a check.
 type evidence struct {
-	attempts  []imds.Attempt // those that have ended
-	dialed    bool
-	connected bool
+	attempts  []imds.Attempt // the requests that have ended
+	dialed    bool           // a connection was asked for
+	connected bool           // a connection was made
 }
 
 // A recorder gathers the evidence of the requests made with its context.
 type recorder struct {
-	giveUp    context.CancelFunc // nil to go on whatever fails
-	onConnect func()
-	aside     string // a path whose faults are another check's to report
+	giveUp    context.CancelFunc // ends the check; if nil, it goes on whatever fails
+	onConnect func()             // may be nil
+	partner   *recorder          // see pair
 
-	mu sync.Mutex
-	evidence
+	mu       sync.Mutex
+	evidence evidence
 }
 
-type recorderKey struct{}
+// pair links the recorders of two checks whose reads may wait for one shared
+// request, which only the read that sent it records. A check that has sent nothing
+// itself then uses its partner's evidence, and gives up when its partner does.
+func pair(a, b *recorder) { a.partner, b.partner = b, a }
 
+type (
+	recorderKey       struct{}
+	ignoreFailuresKey struct{}
+)
+
+// attach returns a context whose requests r records.
 func (r *recorder) attach(ctx context.Context) context.Context {
 	return httptrace.WithClientTrace(context.WithValue(ctx, recorderKey{}, r), &httptrace.ClientTrace{
 		GetConn: func(string) {
 			r.mu.Lock()
 			defer r.mu.Unlock()
-			r.dialed = true
+			r.evidence.dialed = true
 		},
 		GotConn: func(httptrace.GotConnInfo) {
 			r.mu.Lock()
-			r.connected = true
+			r.evidence.connected = true
 			r.mu.Unlock()
 			if r.onConnect != nil {
 				r.onConnect()
@@ -58,22 +68,43 @@ func (r *recorder) attach(ctx context.Context) context.Context {
 	})
 }
 
-// record is the client's hook for an attempt.
+// withoutRecordingFailures marks the requests of Provider.Vouch. The client sends
+// them during some feed's check, but their failures are not that feed's.
+func withoutRecordingFailures(ctx context.Context) context.Context {
+	return context.WithValue(ctx, ignoreFailuresKey{}, true)
+}
+
+// record adds a request to the evidence of the check that sent it.
 func record(ctx context.Context, a imds.Attempt) {
 	r, ok := ctx.Value(recorderKey{}).(*recorder)
-	if !ok || a.Path == r.aside && retried(a) {
+	if !ok || retryable(a) && ctx.Value(ignoreFailuresKey{}) != nil {
 		return
 	}
 	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.attempts = append(r.attempts, a)
-	same := slices.DeleteFunc(r.failures(), func(b imds.Attempt) bool { return b.Path != a.Path })
-	if r.giveUp != nil && len(same) >= enoughFailures {
-		r.giveUp()
+	r.evidence.attempts = append(r.evidence.attempts, a)
+	r.mu.Unlock()
+	if r.giveUp == nil {
+		return
+	}
+	samePath := slices.DeleteFunc(r.own().failures(), func(other imds.Attempt) bool { return other.Path != a.Path })
+	if len(samePath) < enoughFailures {
+		return
+	}
+	r.giveUp()
+	if r.partner != nil && !r.partner.own().dialed {
+		r.partner.giveUp()
 	}
 }
 
+// snapshot returns the evidence so far.
 func (r *recorder) snapshot() evidence {
+	if e := r.own(); e.dialed || r.partner == nil {
+		return e
+	}
+	return r.partner.own()
+}
+
+func (r *recorder) own() evidence {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	e := r.evidence
@@ -81,17 +112,22 @@ func (r *recorder) snapshot() evidence {
 	return e
 }
 
-// retried reports whether the client would try an attempt again.
-func retried(a imds.Attempt) bool {
+// retryable reports whether a request failed in a way that the client retries.
+func retryable(a imds.Attempt) bool {
 	return errors.Is(a.Err, imds.ErrUnavailable) || errors.Is(a.Err, imds.ErrMalformed)
 }
 
+// failures leaves out refusals and 404s, which are answers.
 func (e evidence) failures() []imds.Attempt {
-	return slices.DeleteFunc(slices.Clone(e.attempts), func(a imds.Attempt) bool { return !retried(a) })
+	return slices.DeleteFunc(slices.Clone(e.attempts), func(a imds.Attempt) bool { return !retryable(a) })
 }
 
-func (e evidence) has(method string, statuses ...int) bool {
-	return slices.ContainsFunc(e.attempts, func(a imds.Attempt) bool { return a.Method == method && slices.Contains(statuses, a.Status) })
+func (e evidence) readGot(status int) bool {
+	return slices.ContainsFunc(e.attempts, func(a imds.Attempt) bool { return a.Method == http.MethodGet && a.Status == status })
+}
+
+func (e evidence) tokenRequestGot(statuses ...int) bool {
+	return slices.ContainsFunc(e.attempts, func(a imds.Attempt) bool { return a.Method != http.MethodGet && slices.Contains(statuses, a.Status) })
 }
 
 func (e evidence) slowest() (d time.Duration) {
@@ -104,7 +140,7 @@ func (e evidence) slowest() (d time.Duration) {
 // unanswered reports whether an attempt was still waiting when it was given up.
 func unanswered(a imds.Attempt) bool { return a.Status == 0 && errors.Is(a.Err, context.Canceled) }
 
-// describe lists the requests that were answered or broke off, each outcome once.
+// describe lists the requests that were answered or failed, and counts repeats.
 func describe(attempts []imds.Attempt) string {
 	var lines []string
 	counts := make(map[string]int)
@@ -129,6 +165,7 @@ func describe(attempts []imds.Attempt) string {
 	return strings.Join(lines, "; ")
 }
 
+// outcome says in a few words how a request ended.
 func outcome(a imds.Attempt) string {
 	switch {
 	case a.Status == 0:
@@ -139,22 +176,13 @@ func outcome(a imds.Attempt) string {
 	return fmt.Sprint("HTTP ", a.Status)
 }
 
-// cause says what an error is in a few words, with no address of the machine.
+// cause says in a few words what an error is. It leaves out the addresses in a
+// network error, since one of them is the machine's.
 func cause(err error) string {
-	if op := (*net.OpError)(nil); errors.As(err, &op) && op.Err != nil {
+	var op *net.OpError
+	if errors.As(err, &op) && op.Err != nil {
 		text := op.Err.Error()
 		return strings.TrimSpace(text[strings.LastIndex(text, ":")+1:])
 	}
 	return redact(failure.Cause(err))
-}
-
-var (
-	namedInPath = regexp.MustCompile(`(/security-credentials/|/macs/|/service-accounts/)[^/\s]+`)
-	// identifying matches what a service's message may say about its owner, and
-	// anything long enough to be a credential that a proxy echoed.
-	identifying = regexp.MustCompile(`arn:\S+|\S+@\S+|\b\d{12}\b|[\w+=-]{32,}[\w+=/.-]*`)
-)
-
-func redact(text string) string {
-	return identifying.ReplaceAllString(namedInPath.ReplaceAllString(text, "${1}*"), "*")
 }

@@ -33,7 +33,7 @@ type Check struct {
 	finding *Finding
 }
 
-// A Finding explains a check that did not simply pass.
+// A Finding explains a failure or a warning.
 type Finding struct {
 	Verdict  string `json:"verdict"`
 	Summary  string `json:"summary"`
@@ -41,11 +41,14 @@ type Finding struct {
 	Cause    string `json:"cause"`
 	Fix      string `json:"fix"`
 
-	kind    string // of the failure; empty for a warning
-	from404 bool   // it is inferred from a key that is absent
+	kind    string // the kind of failure, which sets the exit code; empty for a warning
+	from404 bool   // the finding is inferred from a 404
 }
 
-// A Report holds no secret, and none of the machine's IDs, names or addresses.
+func (f Finding) isWarning() bool { return f.kind == "" }
+
+// A Report is the doctor's result. It holds no secret, and none of the machine's
+// IDs, names or addresses.
 type Report struct {
 	Cloud   imds.Cloud `json:"cloud,omitempty"`
 	Healthy bool       `json:"healthy"`
@@ -93,7 +96,7 @@ func (r Report) WriteVerdict(w io.Writer, style term.Style) {
 		fmt.Fprintln(w)
 		summary := f.Summary + " [" + f.Verdict + "]"
 		switch {
-		case f.kind == "":
+		case f.isWarning():
 			entry(term.Yellow, "Warning", summary)
 		case i == 0:
 			entry(term.Red, "Verdict", summary)

@@ -4,18 +4,18 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"net/http"
 	"slices"
 	"strings"
 	"sync"
 	"time"
 
+	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/catalog"
 	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/failure"
 	"github.com/cloudmeta/cloudmeta/imds"
 	"github.com/cloudmeta/cloudmeta/imds/imdstest"
 )
 
-// An Emulator is a server and what is to happen to it.
+// An Emulator is a server, with the events and faults that are scheduled for it.
 type Emulator struct {
 	Cloud  imds.Cloud
 	Server *imdstest.Server
@@ -24,21 +24,30 @@ type Emulator struct {
 	faults []fault
 }
 
-// New returns an emulator whose faults are timed from now. The cloud and the
-// scenario may be empty. Its error is a mistake in the arguments.
-func New(cloud imds.Cloud, scenario string, events, faults []string) (*Emulator, error) {
+// New returns an emulator of one of the clouds, whose faults are timed from now.
+// The cloud and the scenario may be empty.
+func New(clouds catalog.Catalog, cloud imds.Cloud, scenario string, events, faults []string) (*Emulator, error) {
 	s, err := findScenario(scenario)
 	if err != nil {
 		return nil, err
 	}
-	e := &Emulator{Cloud: cmp.Or(cloud, s.only, imds.AWS)}
+	e := &Emulator{Cloud: cmp.Or(cloud, s.only, defaultCloud)}
 	if s.only != "" && s.only != e.Cloud {
 		return nil, failure.Usage("leave out --provider", "the scenario %s is for %s, not %s", s.Name, s.only, e.Cloud)
+	}
+	provider := clouds.Provider(e.Cloud)
+	newServer, err := serverFor(provider)
+	if err != nil {
+		return nil, err
+	}
+	if s.edit != nil && builtIn[e.Cloud] == nil {
+		return nil, failure.Usage("use --event and --fault", "%s is served from a fixed sample, which the scenario %s cannot change", e.Cloud, s.Name)
 	}
 	for _, text := range slices.Concat(s.events, events) {
 		parsed, err := parseEvent(text)
 		if err == nil {
-			err = inFlag("--event", text, rehearse(e.Cloud, parsed))
+			parsed.code = eventCode(e.Cloud, parsed.code)
+			err = inFlag("--event", text, tryEvent(newServer(), parsed))
 		}
 		if err != nil {
 			return nil, err
@@ -47,16 +56,16 @@ func New(cloud imds.Cloud, scenario string, events, faults []string) (*Emulator,
 	}
 	for _, text := range slices.Concat(s.faults, faults) {
 		parsed, err := parseFault(text)
+		if err == nil {
+			err = inFlag("--fault", text, checkTokenFault(provider, parsed))
+		}
 		if err != nil {
 			return nil, err
-		}
-		if (parsed.effect == "hop-limit" || parsed.effect == "revoke-token") && e.Cloud != imds.AWS {
-			return nil, failure.Usage("use --provider aws", "--fault %q: only AWS has session tokens", text)
 		}
 		e.faults = append(e.faults, parsed)
 	}
 
-	e.Server = newServer(e.Cloud)
+	e.Server = newServer()
 	if s.edit != nil {
 		e.Server.Update(s.edit)
 	}
@@ -80,35 +89,29 @@ func findScenario(name string) (Scenario, error) {
 	return Scenario{}, failure.Usage(failure.Choose(names...), "unknown scenario %q", name)
 }
 
-func newServer(cloud imds.Cloud) *imdstest.Server {
-	return map[imds.Cloud]func() *imdstest.Server{
-		imds.AWS: imdstest.NewAWS, imds.Azure: imdstest.NewAzure, imds.GCP: imdstest.NewGCP, imds.OpenStack: imdstest.NewOpenStack,
-	}[cloud]()
+// checkTokenFault refuses a fault of session tokens where it would have no effect.
+func checkTokenFault(p imds.Provider, f fault) error {
+	switch {
+	case f.effect != "hop-limit" && f.effect != "revoke-token":
+	case p.Session == nil:
+		return failure.Usage("choose another --provider", "%s has no session tokens", p.Cloud)
+	case f.effect == "revoke-token" && builtIn[p.Cloud] == nil:
+		return failure.Usage("use status=401,count=1", "%s is served from a sample, whose token never changes", p.Cloud)
+	}
+	return nil
 }
 
-// rehearse finds out now whether the cloud can express the event.
-func rehearse(cloud imds.Cloud, e event) error {
-	if e.resources != nil && cloud != imds.Azure {
-		return failure.Usage("use --provider azure", "only Azure's events name VMs")
-	}
-	server := newServer(cloud)
-	defer server.Close()
-	// GCP warns of a migration only once this key has been read.
-	if r, err := http.NewRequest(http.MethodGet, "http://emulator/computeMetadata/v1/instance/maintenance-event", nil); err == nil {
-		r.Header.Set("Metadata-Flavor", "Google")
-		if resp, err := server.RoundTrip(r); err == nil {
-			_ = resp.Body.Close()
-		}
-	}
-	_, err := publish(cloud, server, e)
+// tryEvent publishes e on a spare server and closes it. An event that the cloud
+// cannot express is then reported at the start, and not when it falls due.
+func tryEvent(spare *imdstest.Server, e event) error {
+	defer spare.Close()
+	enableMigrationNotice(spare)
+	_, err := publish(spare, e)
 	return err
 }
 
-func publish(cloud imds.Cloud, server *imdstest.Server, e event) (id string, err error) {
+func publish(server *imdstest.Server, e event) (id string, err error) {
 	out := imdstest.Event{Code: e.code, Resources: e.resources}
-	if strings.EqualFold(e.code, "preempt") {
-		out.Code = cmp.Or(map[imds.Cloud]string{imds.AWS: "terminate", imds.GCP: "preempted"}[cloud], "Preempt")
-	}
 	if e.notice > 0 {
 		out.NotBefore = time.Now().Add(e.notice)
 	}
@@ -133,7 +136,7 @@ func (e *Emulator) Play(ctx context.Context, log func(string)) {
 			if !wait(ev.after) {
 				return
 			}
-			id, err := publish(e.Cloud, e.Server, ev)
+			id, err := publish(e.Server, ev)
 			if err != nil {
 				log(fmt.Sprintf("event %s was not published: %v", ev.text, err))
 				return

@@ -2,17 +2,41 @@ package emulate
 
 import (
 	"context"
-	"errors"
+	"maps"
 	"slices"
 	"sync"
 	"testing"
-	"testing/fstest"
 	"testing/synctest"
 	"time"
 
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
 	"github.com/cloudmeta/cloudmeta"
+	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/catalog"
 	"github.com/cloudmeta/cloudmeta/imds"
+	"github.com/cloudmeta/cloudmeta/internal/testbed"
 )
+
+// sampled is a cloud that package imdstest has no emulator of.
+const sampled imds.Cloud = "stratus"
+
+func clouds() catalog.Catalog {
+	poll := func(ctx context.Context, conn *imds.Conn) ([]imds.Event, error) {
+		state, err := imds.Fetch(ctx, conn, imds.Request{Path: "/state"}, (*imds.Response).Text)
+		if err != nil || state == "running" {
+			return nil, err
+		}
+		return []imds.Event{{ID: state, Kind: imds.KindPreempt}}, nil
+	}
+	sample := imds.Sample{
+		Paths: map[string]string{"/state": "running"},
+		Events: map[string]func(time.Time) (string, string){
+			"preempt": func(time.Time) (string, string) { return "/state", "reclaimed" },
+		},
+	}
+	return append(cloudmeta.Providers(), imds.Provider{Cloud: sampled, About: imds.About{Sample: sample}, Feeds: []imds.Feed{{Name: "state", Poll: poll}}})
+}
 
 // start plays an emulator, and returns a client for it and a function that ends
 // the play and returns its log.
@@ -20,16 +44,9 @@ func start(t *testing.T, cloud imds.Cloud, scenario string, events, faults []str
 	t.Helper()
 	t.Setenv("AWS_EC2_METADATA_DISABLED", "")
 	t.Setenv("AWS_EC2_METADATA_V1_DISABLED", "")
-	e, err := New(cloud, scenario, events, faults)
-	if err != nil {
-		t.Fatal(err)
-	}
-	providers := cloudmeta.Providers()
-	p := providers[slices.IndexFunc(providers, func(p imds.Provider) bool { return p.Cloud == e.Cloud })]
-	c, err := imds.New(p, &imds.Options{Endpoint: "imds.test", Transport: e.Server, Host: fstest.MapFS{}, Timeout: 2 * time.Second})
-	if err != nil {
-		t.Fatal(err)
-	}
+	e, err := New(clouds(), cloud, scenario, events, faults)
+	require.NoError(t, err)
+	c := testbed.Client(t, clouds().Provider(e.Cloud), e.Server, func(o *imds.Options) { o.Timeout = 2 * time.Second })
 	var mu sync.Mutex
 	var lines []string
 	log := func(line string) {
@@ -52,25 +69,43 @@ func start(t *testing.T, cloud imds.Cloud, scenario string, events, faults []str
 }
 
 func TestSchedule(t *testing.T) {
-	for _, cloud := range []imds.Cloud{imds.AWS, imds.Azure, imds.GCP} {
-		synctest.Test(t, func(t *testing.T) {
-			c, stop := start(t, cloud, "", []string{"preempt, after=5s, notice=1m, for=10s"}, []string{"status=403,method=get,after=25s,for=10s"})
-			for i, want := range []struct {
-				events int
-				err    error
-			}{{0, nil}, {1, nil}, {0, nil}, {0, imds.ErrDenied}, {0, nil}} {
-				if events, err := c.Events(t.Context(), nil); len(events) != want.events || !errors.Is(err, want.err) {
-					t.Errorf("%s after %d0 s: got %d events and %v, want %v", cloud, i, len(events), err, want)
-				}
-				time.Sleep(10 * time.Second)
+	const event, fault = "preempt, after=5s, notice=1m, for=10s", "status=403,method=get,after=25s,for=10s"
+	for _, cloud := range []imds.Cloud{imds.AWS, imds.Azure, imds.GCP, sampled} {
+		testbed.Run(t, string(cloud), func(t *testing.T) {
+			began := time.Now()
+			c, stop := start(t, cloud, "", []string{event}, []string{fault})
+			for _, step := range []struct {
+				at         time.Duration
+				wantEvents int
+				wantErr    error
+			}{
+				{at: 0},
+				{at: 10 * time.Second, wantEvents: 1},
+				{at: 20 * time.Second},
+				{at: 30 * time.Second, wantErr: imds.ErrDenied},
+				{at: 40 * time.Second},
+			} {
+				time.Sleep(time.Until(began.Add(step.at)))
+				events, err := c.Events(t.Context(), nil)
+				assert.Len(t, events, step.wantEvents, "after %v", step.at)
+				assert.ErrorIs(t, err, step.wantErr, "after %v", step.at)
 			}
-			log := stop()
-			for _, want := range []string{"event withdrawn: preempt, after=5s, notice=1m, for=10s", "fault ends: status=403,method=get,after=25s,for=10s"} {
-				if !slices.Contains(log, want) {
-					t.Errorf("the log lacks %q: %q", want, log)
-				}
-			}
+			assert.Subset(t, stop(), []string{"event withdrawn: " + event, "fault ends: " + fault})
 		})
+	}
+}
+
+func TestWhatASampleCannotDo(t *testing.T) {
+	_, err := New(clouds(), sampled, "no-identity", nil, nil)
+	assert.ErrorContains(t, err, "fixed sample")
+	_, err = New(clouds(), sampled, "", []string{"reboot"}, nil)
+	assert.ErrorContains(t, err, `only ["preempt"]`)
+}
+
+func TestEveryCloudCanBeEmulated(t *testing.T) {
+	for _, p := range cloudmeta.Providers() {
+		_, err := serverFor(p)
+		assert.NoError(t, err)
 	}
 }
 
@@ -81,29 +116,46 @@ func TestRequestsAreLoggedOnce(t *testing.T) {
 			_, _ = c.Get(t.Context(), "/computeMetadata/v1/instance/id") // only the log matters
 			time.Sleep(150 * time.Millisecond)
 		}
-		if got := stop(); !slices.Equal(got, slices.Repeat([]string{"GET /computeMetadata/v1/instance/id 200"}, 3)) {
-			t.Errorf("got %q", got)
-		}
+		assert.Equal(t, slices.Repeat([]string{"GET /computeMetadata/v1/instance/id 200"}, 3), stop())
 	})
 }
 
 func TestScenarios(t *testing.T) {
-	// The kinds of error from Credentials and then Events, 10.5 s in.
-	want := map[string][2]string{
-		"preempt": {}, "flaky": {}, "imdsv1": {}, "outage": {"unavailable", "unavailable"}, "throttled": {"throttled", "throttled"},
-		"no-identity": {"no_identity", ""}, "hop-limit": {"unavailable", "unavailable"}, "token-refused": {"denied", "denied"},
-		"slow-events": {"", "timeout"}, "slow-boot": {"malformed", "malformed"}, "several-identities": {"denied", ""}, "gke-pod": {"", "unsupported"},
+	// An outcome is what a client meets 10.5 s into a scenario.
+	type outcome struct {
+		credentialsErr, eventsErr string // as imds.ErrorKind names them
+		events                    int
+		tokenless                 bool
 	}
+	want := map[string]outcome{
+		"preempt":            {events: 1},
+		"flaky":              {},
+		"outage":             {credentialsErr: "unavailable", eventsErr: "unavailable"},
+		"throttled":          {credentialsErr: "throttled", eventsErr: "throttled"},
+		"no-identity":        {credentialsErr: "no_identity"},
+		"hop-limit":          {credentialsErr: "unavailable", eventsErr: "unavailable"},
+		"imdsv1":             {tokenless: true},
+		"token-refused":      {credentialsErr: "denied", eventsErr: "denied"},
+		"slow-events":        {eventsErr: "timeout"},
+		"slow-boot":          {credentialsErr: "malformed", eventsErr: "malformed"},
+		"several-identities": {credentialsErr: "denied"},
+		"gke-pod":            {eventsErr: "unsupported"},
+	}
+	var names []string
 	for _, s := range Scenarios() {
-		synctest.Test(t, func(t *testing.T) {
+		names = append(names, s.Name)
+		testbed.Run(t, s.Name, func(t *testing.T) {
 			c, _ := start(t, "", s.Name, nil, nil)
 			time.Sleep(10500 * time.Millisecond)
-			_, first := c.Credentials(t.Context(), nil)
-			events, second := c.Events(t.Context(), nil)
-			got := [2]string{imds.ErrorKind(first), imds.ErrorKind(second)}
-			if got != want[s.Name] || (len(events) > 0) != (s.Name == "preempt") || c.Health().Tokenless != (s.Name == "imdsv1") {
-				t.Errorf("%s: got %q and %d events, want %q", s.Name, got, len(events), want[s.Name])
-			}
+			_, credentialsErr := c.Credentials(t.Context(), nil)
+			events, eventsErr := c.Events(t.Context(), nil)
+			assert.Equal(t, want[s.Name], outcome{
+				credentialsErr: imds.ErrorKind(credentialsErr),
+				eventsErr:      imds.ErrorKind(eventsErr),
+				events:         len(events),
+				tokenless:      c.Health().Tokenless,
+			})
 		})
 	}
+	assert.ElementsMatch(t, slices.Collect(maps.Keys(want)), names)
 }

@@ -15,19 +15,9 @@ import (
 	"github.com/cloudmeta/cloudmeta/retry"
 )
 
-// DefaultPath returns a small document that every machine of the cloud has.
-func DefaultPath(cloud imds.Cloud) string {
-	return map[imds.Cloud]string{
-		imds.AWS:       "/latest/meta-data/instance-id",
-		imds.Azure:     "/metadata/instance/compute",
-		imds.GCP:       "/computeMetadata/v1/instance/id",
-		imds.OpenStack: "/openstack/latest/meta_data.json",
-	}[cloud]
-}
-
-// Bare returns options with which a client hides no fault, and times its requests
-// for [Prober.Run].
-func Bare(o imds.Options) imds.Options {
+// Options changes o for a [Prober]'s client. It turns off retries, hedging and the
+// circuit breakers, which would hide faults, and times each request.
+func Options(o imds.Options) imds.Options {
 	outer := o.Trace
 	o.Retry, o.BreakAfter = retry.Policy{MaxAttempts: 1, Hedge: -1}, -1
 	o.Trace = &imds.Trace{Attempt: func(ctx context.Context, a imds.Attempt) {
@@ -53,9 +43,12 @@ type Sample struct {
 
 // A Prober sends one request at a time.
 type Prober struct {
-	// Client must have been made with the options from [Bare].
+	// Client must have been made with the options from [Options].
 	Client *imds.Client
 	Path   string
+	// MustExist is set if every machine has a document at Path. A 404, an empty body
+	// or a web page is then a failure.
+	MustExist bool
 	// Every is the time from one request to the next, and Limit the time for each.
 	Every, Limit time.Duration
 }
@@ -94,10 +87,10 @@ func (p Prober) sample(ctx context.Context) Sample {
 	body, err := p.Client.Get(ctx, p.Path)
 	s.Latency, s.Err = time.Duration(latency.Load()), err
 	body = bytes.TrimSpace(body)
-	switch usual := p.Path == DefaultPath(p.Client.Cloud()); {
-	case !usual && errors.Is(err, imds.ErrNotFound):
+	switch {
+	case !p.MustExist && errors.Is(err, imds.ErrNotFound):
 		s.Absent, s.Err = true, nil // as an idle event key is
-	case usual && err == nil && (len(body) == 0 || body[0] == '<'):
+	case p.MustExist && err == nil && (len(body) == 0 || body[0] == '<'):
 		s.Err = &imds.Error{Status: http.StatusOK, Err: fmt.Errorf("%w: an empty body or a web page", imds.ErrMalformed)}
 	}
 	return s
