@@ -15,8 +15,8 @@ import (
 )
 
 func main() {
-	// Being killed by SIGPIPE would orphan a program that watch has started.
-	// Ignoring the signal would pass that setting on to the program.
+	// Catch SIGPIPE, since being killed by it would orphan a program that watch has
+	// started. It is not ignored, because the program would inherit that.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 
 	ctx, cancel := context.WithCancel(context.Background())
@@ -24,7 +24,7 @@ func main() {
 	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
 	go func() {
 		received <- <-signals
-		signal.Stop(signals) // a second signal kills
+		signal.Stop(signals) // so that a second signal kills the process
 		cancel()
 	}()
 

@@ -13,6 +13,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
 	"github.com/cloudmeta/cloudmeta/imds/imdstest"
 )
 
@@ -72,19 +75,26 @@ func TestDoctorOverSockets(t *testing.T) {
 	gone.Close()
 	limited := imdstest.NewAWS()
 	limited.Inject(imdstest.Fault{Effect: imdstest.HopLimit()})
-	for verdict, args := range map[string][]string{
-		"healthy": {listen(t, imdstest.NewGCP()), "gcp"}, "connection_refused": {refusing, "aws"}, "hop_limit": {listen(t, limited), "aws"},
+	for _, tt := range []struct {
+		name, endpoint, cloud string
+		wantHealthy           bool
+		wantVerdict           string // not checked if healthy, since a busy machine can add a warning
+	}{
+		{name: "healthy", endpoint: listen(t, imdstest.NewGCP()), cloud: "gcp", wantHealthy: true},
+		{name: "closed port", endpoint: refusing, cloud: "aws", wantVerdict: "connection_refused"},
+		{name: "hop limit", endpoint: listen(t, limited), cloud: "aws", wantVerdict: "hop_limit"},
 	} {
-		t.Run(verdict, func(t *testing.T) {
+		t.Run(tt.name, func(t *testing.T) {
 			t.Parallel()
-			out, _ := cloudmeta(t, args[0], "doctor", "--provider", args[1], "-o", "json").Output() // the verdict tells
+			out, _ := cloudmeta(t, tt.endpoint, "doctor", "--provider", tt.cloud, "-o", "json").Output() // only the report matters
 			var report struct {
 				Verdict string
 				Healthy bool
 			}
-			// A busy machine can add a warning to a healthy report.
-			if err := json.Unmarshal(out, &report); err != nil || report.Verdict != verdict && (verdict != "healthy" || !report.Healthy) {
-				t.Errorf("got %s", out)
+			require.NoError(t, json.Unmarshal(out, &report))
+			assert.Equal(t, tt.wantHealthy, report.Healthy, "%s", out)
+			if !tt.wantHealthy {
+				assert.Equal(t, tt.wantVerdict, report.Verdict, "%s", out)
 			}
 		})
 	}
@@ -95,14 +105,19 @@ func TestSignals(t *testing.T) {
 	server.Inject(imdstest.Fault{Effect: imdstest.Status(503)})
 	url := listen(t, server)
 	for _, test := range []struct {
-		command string
-		signal  os.Signal
-		code    int
-	}{{"watch", os.Interrupt, 0}, {"watch", syscall.SIGTERM, 0}, {"wait", os.Interrupt, 130}, {"instance", syscall.SIGTERM, 143}} {
+		command  string
+		signal   os.Signal
+		wantExit int
+	}{
+		{command: "watch", signal: os.Interrupt, wantExit: 0},
+		{command: "watch", signal: syscall.SIGTERM, wantExit: 0},
+		{command: "wait", signal: os.Interrupt, wantExit: 130},
+		{command: "instance", signal: syscall.SIGTERM, wantExit: 143},
+	} {
 		cmd := cloudmeta(t, url, test.command, "-v", "--provider", "gcp")
 		start(t, cmd, cmd.StderrPipe).until("503")
 		send(t, cmd, test.signal)
-		wantExit(t, cmd, cmd.Wait(), test.code)
+		wantExit(t, cmd, cmd.Wait(), test.wantExit)
 	}
 }
 

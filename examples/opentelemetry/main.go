@@ -43,7 +43,7 @@ func run(ctx context.Context, out io.Writer, opts imds.Options) error {
 		MeterProvider:  sdkmetric.NewMeterProvider(sdkmetric.WithResource(res), sdkmetric.WithReader(reader)),
 	}
 
-	// The hooks go in before the client is made, and its state is observed after.
+	// NewTrace comes before the client is made, and Observe comes after.
 	if opts.Trace, err = otelimds.NewTrace(telemetry); err != nil {
 		return err
 	}

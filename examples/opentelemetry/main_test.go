@@ -14,10 +14,10 @@ func TestRun(t *testing.T) {
 		server func() *imdstest.Server
 		metric string
 	}{
-		"aws_ec2":            {imdstest.NewAWS, "cloudmeta.token.refreshes"},
-		"azure.vm":           {imdstest.NewAzure, "cloudmeta.feed.age"},
-		"gcp_compute_engine": {imdstest.NewGCP, "cloudmeta.feed.event.count"},
-		"openstack_nova":     {imdstest.NewOpenStack, "cloudmeta.breaker.status"},
+		"aws_ec2":            {server: imdstest.NewAWS, metric: "cloudmeta.token.refreshes"},
+		"azure.vm":           {server: imdstest.NewAzure, metric: "cloudmeta.feed.age"},
+		"gcp_compute_engine": {server: imdstest.NewGCP, metric: "cloudmeta.feed.event.count"},
+		"openstack_nova":     {server: imdstest.NewOpenStack, metric: "cloudmeta.breaker.status"},
 	} {
 		t.Run(platform, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {

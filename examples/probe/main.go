@@ -33,7 +33,7 @@ func probe(ctx context.Context, out io.Writer, opts *imds.Options) error {
 	}
 	fmt.Fprintf(out, "cloud: %s\nid: %s\ntype: %s\nzone: %s\n", in.Cloud, in.ID, in.Type, in.Zone)
 
-	// These two return what they did learn beside any error.
+	// Network and Events can return a partial result along with an error.
 	network, networkErr := client.Network(ctx)
 	for _, a := range network.Addresses {
 		fmt.Fprintf(out, "address: %s public=%t\n", a.IP, a.Public)
@@ -46,7 +46,7 @@ func probe(ctx context.Context, out io.Writer, opts *imds.Options) error {
 	case errors.Is(err, errors.ErrUnsupported):
 		fmt.Fprintln(out, "events: not available here")
 		err = nil
-	case err == nil && len(events) == 0: // only then is "none" known
+	case err == nil && len(events) == 0: // after an error, an empty list does not mean "none"
 		fmt.Fprintln(out, "events: none")
 	}
 	return errors.Join(networkErr, err)

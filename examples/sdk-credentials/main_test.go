@@ -16,10 +16,10 @@ func TestRun(t *testing.T) {
 		want   string
 		err    error
 	}{
-		"aws":       {imdstest.NewAWS, "AWS keys in eu-west-1, to be renewed in 1h0m0s\n", nil},
-		"azure":     {imdstest.NewAzure, "Azure token, to be renewed in 12h0m0s\n", nil},
-		"gcp":       {imdstest.NewGCP, "GCP token, to be renewed in 56m0s\n", nil},
-		"openstack": {imdstest.NewOpenStack, "", errors.ErrUnsupported},
+		"aws":       {server: imdstest.NewAWS, want: "AWS keys in eu-west-1, to be renewed in 1h0m0s\n"},
+		"azure":     {server: imdstest.NewAzure, want: "Azure token, to be renewed in 12h0m0s\n"},
+		"gcp":       {server: imdstest.NewGCP, want: "GCP token, to be renewed in 56m0s\n"},
+		"openstack": {server: imdstest.NewOpenStack, err: errors.ErrUnsupported},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {

@@ -13,9 +13,9 @@ import (
 
 const (
 	lead       = 10 * time.Minute // how long before an event to drain
-	minAttempt = 30 * time.Second // what a hook gets, however late it is
-	retryEvery = 5 * time.Second
-	lastRead   = 2 * time.Second
+	minAttempt = 30 * time.Second // the least time that a hook gets, however late the notice
+	retryEvery = 5 * time.Second  // the pause after a hook fails
+	lastRead   = 2 * time.Second  // the time for one more read of events after a signal
 )
 
 // A hook carries out "drain" or "uncordon", and gives up when ctx ends.
@@ -27,22 +27,24 @@ type handler struct {
 	log    *slog.Logger
 
 	drained map[string]bool // by event ID
-	// stopUncordon is nil while the node may be cordoned with nothing done about
-	// it. That includes the start: the last process may have drained for a reboot.
+	// stopUncordon cancels the uncordon that was last started. It is nil while the
+	// node may still need one. That includes the start, since the previous process
+	// may have drained the node for a reboot.
 	stopUncordon func()
 }
 
 // run handles events until ctx ends.
 func (h *handler) run(ctx context.Context) error {
 	h.drained = make(map[string]bool)
-	defer h.holdCordon()
+	defer h.cancelUncordon()
 
 	var pending []imds.Event
 	// Resync repeats the update, which retries a drain and lets an event fall due.
 	for u, err := range h.client.Watch(ctx, &imds.WatchOptions{Resync: retryEvery}) {
 		if err != nil && ctx.Err() == nil {
 			return err
-		} else if err != nil {
+		}
+		if err != nil {
 			break
 		}
 		pending = u.Pending
@@ -52,13 +54,14 @@ func (h *handler) run(ctx context.Context) error {
 		if err := h.drain(ctx, pending); err != nil {
 			h.log.Error("drain failed", "err", err)
 		}
-		// A blind feed may hide an event, so only a full view frees the node.
+		// A feed that cannot be read may hide an event, so uncordon only if all answer.
 		if u.Err == nil && !slices.ContainsFunc(pending, disruptive) && h.stopUncordon == nil {
 			h.stopUncordon = h.uncordon(ctx)
 		}
 	}
 
-	// The signal may be the interruption itself, which on GCP comes with its notice.
+	// Read the events once more. The signal may come from the interruption itself,
+	// which on GCP begins at the same moment as its notice.
 	readCtx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastRead)
 	defer cancel()
 	events, err := h.client.Events(readCtx, nil)
@@ -80,13 +83,13 @@ func (h *handler) drain(ctx context.Context, events []imds.Event) error {
 		return nil
 	}
 	first := slices.MinFunc(due, func(a, b imds.Event) int { return a.NotBefore.Compare(b.NotBefore) })
-	// NotBefore may be past or unknown, and the machine is evidently still here.
+	// If NotBefore is past or unknown, the machine is still running, so try anyway.
 	budget := min(max(time.Until(first.NotBefore), minAttempt), lead)
 	// SIGTERM must not cut a drain short.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), budget)
 	defer cancel()
 
-	h.holdCordon()
+	h.cancelUncordon()
 	h.log.Info("draining", "event", first.ID, "kind", first.Kind, "budget", budget.Round(time.Second))
 	if err := h.hook(ctx, "drain", first); err != nil {
 		return fmt.Errorf("drain for %s: %w", first.ID, err)
@@ -122,15 +125,16 @@ func (h *handler) uncordon(ctx context.Context) (stop func()) {
 	return func() { cancel(); <-done }
 }
 
-// holdCordon ends any uncordon, and notes that another will be needed.
-func (h *handler) holdCordon() {
+// cancelUncordon stops any uncordon, and notes that another will be needed.
+func (h *handler) cancelUncordon() {
 	if h.stopUncordon != nil {
 		h.stopUncordon()
 		h.stopUncordon = nil
 	}
 }
 
-// readyz asks the client and not the loop, which sees no update during a drain.
+// readyz reports whether every feed can be read. It asks the client, because the
+// loop in run sees no update during a drain.
 func (h *handler) readyz(w http.ResponseWriter, _ *http.Request) {
 	for _, feed := range h.client.Health().Feeds {
 		switch {

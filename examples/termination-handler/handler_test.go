@@ -192,10 +192,10 @@ func TestDrainBudget(t *testing.T) {
 		code         string
 		notice, want time.Duration
 	}{
-		"future":  {"terminate", 2 * time.Minute, 2 * time.Minute},
-		"near":    {"terminate", 3 * time.Second, minAttempt},
-		"past":    {"terminate", -time.Minute, minAttempt},
-		"unknown": {"Terminated", 0, minAttempt},
+		"future":  {code: "terminate", notice: 2 * time.Minute, want: 2 * time.Minute},
+		"near":    {code: "terminate", notice: 3 * time.Second, want: minAttempt},
+		"past":    {code: "terminate", notice: -time.Minute, want: minAttempt},
+		"unknown": {code: "Terminated", notice: 0, want: minAttempt},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {

@@ -62,7 +62,8 @@ func (o *observer) observe(_ context.Context, out metric.Observer) error {
 			continue // its age would only grow, and raise a false alarm
 		}
 		attrs := metric.WithAttributes(cloud, attribute.String("cloudmeta.feed.name", feed.Name))
-		// A feed that has never answered has an age, but no count: 0 would be a claim.
+		// A feed that has never answered has an age but no count, since 0 would claim
+		// that no event is pending.
 		since := feed.WatchedSince
 		if !feed.LastSuccess.IsZero() {
 			since = feed.LastSuccess

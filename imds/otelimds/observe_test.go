@@ -55,10 +55,11 @@ func TestBreakers(t *testing.T) {
 		for range 2 {
 			_, _ = r.client.Credentials(t.Context(), nil)
 		}
-		const name, state = "cloud.provider=aws,cloudmeta.breaker.name=", ",cloudmeta.breaker.state="
 		r.wantSeries("cloudmeta.breaker.status", map[string]float64{
-			name + "credentials" + state + "open": 1, name + "credentials" + state + "closed": 0,
-			name + "metadata" + state + "open": 0, name + "metadata" + state + "closed": 1,
+			"cloud.provider=aws,cloudmeta.breaker.name=credentials,cloudmeta.breaker.state=open":   1,
+			"cloud.provider=aws,cloudmeta.breaker.name=credentials,cloudmeta.breaker.state=closed": 0,
+			"cloud.provider=aws,cloudmeta.breaker.name=metadata,cloudmeta.breaker.state=open":      0,
+			"cloud.provider=aws,cloudmeta.breaker.name=metadata,cloudmeta.breaker.state=closed":    1,
 		})
 	})
 }

@@ -25,7 +25,7 @@ func NewTrace(opts *Options) (*imds.Trace, error) {
 	var errs [3]error
 	h.duration, errs[0] = meter.Float64Histogram("cloudmeta.call.duration", metric.WithUnit("s"),
 		metric.WithDescription("Duration of calls to the metadata client, retries included."),
-		// From a cache hit to Azure's first read of events.
+		// The buckets range from a cache hit to a first read of events, which can take minutes.
 		metric.WithExplicitBucketBoundaries(0.001, 0.005, 0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 120))
 	h.attempts, errs[1] = meter.Int64Counter("cloudmeta.attempts", metric.WithUnit("{attempt}"),
 		metric.WithDescription("HTTP requests to the metadata service, polls included."))
@@ -53,8 +53,9 @@ func enabled(ctx context.Context, instrument any) bool {
 	return !ok || i.Enabled(ctx)
 }
 
-// spanKey finds a call's own span. The current one could be the application's,
-// since detection sends requests outside any call.
+// spanKey is the context key of a call's own span. The context's current span will
+// not do: for detection's requests, which are outside any call, it is the
+// application's.
 type spanKey struct{}
 
 func (h *hooks) call(ctx context.Context, cloud imds.Cloud, op string) (context.Context, func(imds.CallResult)) {

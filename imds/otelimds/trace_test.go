@@ -47,13 +47,14 @@ func TestSpanHasAttemptsAsEvents(t *testing.T) {
 		for _, e := range s.Events {
 			got = append(got, e.Name+" "+encode(e.Attributes...))
 		}
-		const event = "cloudmeta.attempt cloud.provider=aws,cloudmeta.attempt.duration=%v,cloudmeta.operation.name=%s," +
-			"http.request.method=%s,http.request.resend_count=%d,http.response.status_code=%d,url.path=/latest/%s"
 		want := []string{
 			op + "get",
-			fmt.Sprintf(event, 0, "session", "PUT", 0, 200, "api/token"),
-			fmt.Sprintf(event, 0, "get,error.type=unavailable", "GET", 0, 503, "meta-data/ami-id"),
-			fmt.Sprintf(event, 0.125, "get", "GET", 1, 200, "meta-data/ami-id"),
+			"cloudmeta.attempt cloud.provider=aws,cloudmeta.attempt.duration=0,cloudmeta.operation.name=session," +
+				"http.request.method=PUT,http.request.resend_count=0,http.response.status_code=200,url.path=/latest/api/token",
+			"cloudmeta.attempt cloud.provider=aws,cloudmeta.attempt.duration=0,cloudmeta.operation.name=get,error.type=unavailable," +
+				"http.request.method=GET,http.request.resend_count=0,http.response.status_code=503,url.path=/latest/meta-data/ami-id",
+			"cloudmeta.attempt cloud.provider=aws,cloudmeta.attempt.duration=0.125,cloudmeta.operation.name=get," +
+				"http.request.method=GET,http.request.resend_count=1,http.response.status_code=200,url.path=/latest/meta-data/ami-id",
 		}
 		if diff := cmp.Diff(want, got); diff != "" {
 			t.Errorf("(-want +got):\n%s", diff)

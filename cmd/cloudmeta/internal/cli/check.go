@@ -17,7 +17,7 @@ import (
 	"github.com/cloudmeta/cloudmeta/imds"
 )
 
-// The protocol of node-problem-detector's custom plugins.
+// The exit codes and limits of node-problem-detector's custom plugins.
 const (
 	checkOK      exitCode = 0
 	checkProblem exitCode = 1
@@ -61,7 +61,7 @@ Anything else, a timeout or a wrong flag included, is 2.`),
 		Example: `  cloudmeta check events --kind preempt
   cloudmeta check events --kind reboot,redeploy --within 24h`,
 		ValidArgsFunction: cobra.NoFileCompletions,
-		Args: cobra.MatchAll(arguments(0, 0, ""), func(cmd *cobra.Command, _ []string) (err error) {
+		Args: cobra.MatchAll(wantArgs(0, 0, ""), func(cmd *cobra.Command, _ []string) (err error) {
 			// A script's unset variable must not widen the check to every kind.
 			if len(kinds) == 0 && cmd.Flags().Changed("kind") {
 				return failure.Usage("choose from "+strings.Join(kindNames, ", "), "--kind names nothing")
@@ -69,7 +69,7 @@ Anything else, a timeout or a wrong flag included, is 2.`),
 			kinds, err = chooseEach("kind", kinds, kindNames)
 			return err
 		}),
-		RunE: a.run(spec{timeout: checkTimeout}, func(ctx context.Context, _ []string) error {
+		RunE: a.run(commandSpec{timeout: checkTimeout}, func(ctx context.Context, _ []string) error {
 			c, err := a.connect(ctx, a.options())
 			if err != nil {
 				return err
@@ -94,21 +94,22 @@ Anything else, a timeout or a wrong flag included, is 2.`),
 	cmd.Flags().StringSliceVar(&kinds, "kind", nil, "count only these `kinds`: preempt, terminate, stop, redeploy, reboot, other, pause, advisory (default all but the last two)")
 	cmd.Flags().Var(&within, "within", "count events that start within this time")
 	addFeedFlag(cmd, &feeds)
-	complete(cmd, "kind", kindNames...)
+	completeFlag(cmd, "kind", kindNames...)
 	return cmd
 }
 
-// dueEvents reads each feed by itself, so that a hung one cannot hold back
-// another's event.
+// dueEvents returns the events for which counts is true. It reads each feed
+// separately, so that a hung feed cannot delay another's event.
 func dueEvents(ctx context.Context, c *imds.Client, feeds []string, counts func(imds.Event) bool) ([]imds.Event, error) {
-	// grace lets the healthy feeds answer, so that the most urgent event is named.
+	// Once one event counts, the other feeds get this long, in case they have a more
+	// urgent one.
 	const grace = 100 * time.Millisecond
 	var known []string
 	for _, f := range c.Health().Feeds {
 		known = append(known, f.Name)
 	}
 	if known == nil {
-		return c.Events(ctx, nil) // for its error
+		return c.Events(ctx, nil) // this cloud has no events, and the error says so
 	}
 	feeds, err := chooseEach("feed", feeds, known)
 	if err != nil {
@@ -125,7 +126,8 @@ func dueEvents(ctx context.Context, c *imds.Client, feeds []string, counts func(
 	for i, name := range feeds {
 		running.Go(func() {
 			lists[i], errs[i] = c.Events(ctx, &imds.EventsOptions{Feeds: []string{name}})
-			if lists[i] = slices.DeleteFunc(lists[i], func(e imds.Event) bool { return !counts(e) }); len(lists[i]) > 0 {
+			lists[i] = slices.DeleteFunc(lists[i], func(e imds.Event) bool { return !counts(e) })
+			if len(lists[i]) > 0 {
 				time.AfterFunc(grace, cancel)
 			}
 		})
@@ -134,15 +136,15 @@ func dueEvents(ctx context.Context, c *imds.Client, feeds []string, counts func(
 	return slices.Concat(lists...), cmp.Or(errs...)
 }
 
-// describeDue gives a clock time, since the detector may keep the first message
-// for as long as the condition stands.
+// describeDue names the most urgent event. It gives an absolute time, because the
+// detector may keep its first message for as long as the condition lasts.
 func describeDue(due []imds.Event) string {
 	e := slices.MinFunc(due, func(a, b imds.Event) int {
 		return cmp.Or(slices.Index(kindNames, string(a.Kind))-slices.Index(kindNames, string(b.Kind)), a.NotBefore.Compare(b.NotBefore))
 	})
 	text := string(e.Kind) + " " + term.When(e)
 	if !e.Started && !e.NotBefore.IsZero() {
-		text = fmt.Sprintf("%s at %s", e.Kind, stamp(e.NotBefore))
+		text = fmt.Sprintf("%s at %s", e.Kind, formatTime(e.NotBefore))
 	}
 	if len(due) > 1 {
 		text += fmt.Sprintf(" (and %d more)", len(due)-1)
@@ -160,8 +162,8 @@ drive does not count, and no events are asked for. On a cloud that gives no
 identity, another read takes its place.`,
 		Example:           `  cloudmeta check reachable`,
 		ValidArgsFunction: cobra.NoFileCompletions,
-		Args:              arguments(0, 0, ""),
-		RunE: a.run(spec{timeout: checkTimeout}, func(ctx context.Context, _ []string) error {
+		Args:              wantArgs(0, 0, ""),
+		RunE: a.run(commandSpec{timeout: checkTimeout}, func(ctx context.Context, _ []string) error {
 			c, err := a.connectToService(ctx, a.options())
 			if err == nil {
 				defer c.Close()
@@ -173,7 +175,7 @@ identity, another read takes its place.`,
 			if slices.Contains([]string{failure.KindUsage, failure.KindCanceled, failure.KindOther, "disabled"}, failure.Of(err).Kind) {
 				return err
 			}
-			return a.checkResult(checkProblem, "unreachable: "+a.briefly(err), err)
+			return a.checkResult(checkProblem, "unreachable: "+a.checkMessage(err), err)
 		}),
 	}
 }
@@ -187,14 +189,14 @@ func (a *app) askService(ctx context.Context, c *imds.Client) error {
 	return err
 }
 
-// checkFailed reports an error of a check, which is never a problem found.
+// checkFailed reports a check's own failure as unknown, never as a problem.
 func (a *app) checkFailed(err error) exitCode {
-	return a.checkResult(checkUnknown, "unknown: "+a.briefly(err), err)
+	return a.checkResult(checkUnknown, "unknown: "+a.checkMessage(err), err)
 }
 
-// briefly leaves out the feed's name, which can be "preempted", so that the line
-// for a failure cannot be mistaken for a notice.
-func (a *app) briefly(err error) string {
+// checkMessage describes a failure in one short line. It leaves out the feed's
+// name, which can be "preempted", so that the line cannot be mistaken for a notice.
+func (a *app) checkMessage(err error) string {
 	f := failure.Of(err)
 	text := map[string]string{
 		"timeout":      "the metadata service did not answer in time",
@@ -213,16 +215,17 @@ func (a *app) briefly(err error) string {
 	case f.Kind == "disabled":
 		return failure.Cause(err)
 	case text == "":
-		return strings.Replace(f.Message, "unknown ", "no such ", 1) // the line starts with that word
+		return strings.Replace(f.Message, "unknown ", "no such ", 1) // the line already starts with "unknown"
 	case status != 0:
 		return fmt.Sprintf("%s (HTTP %d)", text, status)
 	}
 	return text
 }
 
+// checkResult prints a check's line, and returns its exit code.
 func (a *app) checkResult(code exitCode, message string, err error) exitCode {
 	message = term.Truncate(term.Escape(message), maxCheckLine)
-	if a.json() {
+	if a.wantsJSON() {
 		a.printJSONLine(struct {
 			Status  string `json:"status"`
 			Message string `json:"message"`

@@ -13,7 +13,7 @@ import (
 // check runs a check, which must keep to the detector's protocol.
 func (n *node) check(line string, code int) result {
 	n.t.Helper()
-	r := n.run("check " + line).exits(code).within(4 * time.Second).isInert()
+	r := n.run("check " + line).exits(code).within(4 * time.Second).hasNoControlCharacters()
 	if r.lines(1); len(r.stdout) > 80 {
 		r.fatalf("want at most 80 bytes")
 	}
@@ -109,9 +109,8 @@ func TestDetectorExample(t *testing.T) {
 		t.Fatalf("want three rules and conditions, and time for a check to answer: %+v", config)
 	}
 	onEach(t, eventClouds, func(t *testing.T, n *node, _ string) {
-		expect := func(preemption, maintenance, unreachable int) {
+		wantExits := func(want map[string]int) {
 			t.Helper()
-			want := map[string]int{"PreemptionScheduled": preemption, "MaintenanceScheduled": maintenance, "MetadataUnreachable": unreachable}
 			for i, rule := range config.Rules {
 				if rule.Type != "permanent" || rule.Condition != config.Conditions[i].Type {
 					t.Errorf("rule %d is %+v", i, rule)
@@ -119,12 +118,12 @@ func TestDetectorExample(t *testing.T) {
 				n.run("", rule.Args...).exits(want[rule.Condition])
 			}
 		}
-		expect(0, 0, 0)
+		wantExits(map[string]int{"PreemptionScheduled": 0, "MaintenanceScheduled": 0, "MetadataUnreachable": 0})
 		remove := n.inject(imdstest.Hang(), "")
-		expect(2, 2, 1)
+		wantExits(map[string]int{"PreemptionScheduled": 2, "MaintenanceScheduled": 2, "MetadataUnreachable": 1})
 		remove()
 		n.preempt(time.Minute)
-		expect(1, 0, 0)
+		wantExits(map[string]int{"PreemptionScheduled": 1, "MaintenanceScheduled": 0, "MetadataUnreachable": 0})
 	})
 }
 

@@ -1,4 +1,5 @@
-// Package cli is the cloudmeta command, apart from its ties to the process.
+// Package cli implements the cloudmeta command. It reaches the process's streams,
+// network and files through a [System], so that tests can replace them.
 package cli
 
 import (
@@ -22,7 +23,8 @@ import (
 	"github.com/cloudmeta/cloudmeta/openstack"
 )
 
-// A System is what the command touches, besides the clock and the environment.
+// A System is everything outside that the command uses, except the clock and the
+// environment variables.
 type System struct {
 	Stdout, Stderr                     io.Writer
 	StdoutIsTerminal, StderrIsTerminal bool
@@ -31,7 +33,8 @@ type System struct {
 
 	// Providers are the clouds that the command knows; nil is cloudmeta.Providers.
 	Providers []imds.Provider
-	// Transport and Host are as in [imds.Options]; nil is the real thing.
+	// Transport and Host are as in [imds.Options]; nil means the real network and
+	// file system.
 	Transport http.RoundTripper
 	Host      fs.FS
 	// Exec runs the program of watch --exec.
@@ -51,12 +54,12 @@ type app struct {
 	timeout                    duration
 	verbose                    bool
 
-	cloud   imds.Cloud // empty if it is to be detected
-	started bool       // the command line was accepted
+	cloud    imds.Cloud // empty if it is to be detected
+	accepted bool       // the command line was valid, and the command has started
 }
 
-// Run runs the command line and returns the exit code. Cancelling ctx stands for
-// a signal.
+// Run runs the command line and returns the exit code. Cancelling ctx has the
+// effect of a signal.
 func Run(ctx context.Context, args []string, sys System) int {
 	a := &app{sys: sys, stdout: newStream(sys.Stdout, sys.StdoutIsTerminal), stderr: newStream(sys.Stderr, sys.StderrIsTerminal)}
 	a.clouds = sys.Providers
@@ -66,7 +69,7 @@ func Run(ctx context.Context, args []string, sys System) int {
 	root := a.rootCommand()
 	root.SetArgs(append([]string{}, args...)) // nil would mean os.Args
 	cmd, err := root.ExecuteContextC(ctx)
-	if err != nil && !a.started {
+	if err != nil && !a.accepted {
 		err = usageError(cmd, err)
 		if asksForJSON(args) { // parsing may have stopped short of the flag
 			a.output = formatJSON
@@ -82,45 +85,47 @@ func Run(ctx context.Context, args []string, sys System) int {
 	default:
 		code = a.fail(err)
 	}
-	if err := a.stdout.failure(); err != nil && !isClosedPipe(err) {
-		a.complain(&failure.Failure{Message: "cannot write the result: " + err.Error()})
-		if code == 0 && isCheck {
+	if err := a.stdout.writeError(); err != nil && !isClosedPipe(err) {
+		a.printError(&failure.Failure{Message: "cannot write the result: " + err.Error()})
+		switch {
+		case code != 0: // the command's own outcome matters more
+		case isCheck:
 			code = checkUnknown
-		} else if code == 0 {
+		default:
 			code = 1
 		}
 	}
 	return int(code)
 }
 
-// An exitCode ends a command that has said all there is to say.
+// An exitCode is the error of a command that has already reported its outcome.
 type exitCode int
 
 func (c exitCode) Error() string { return fmt.Sprint("exit code ", int(c)) }
 
 func exitFor(kind string) exitCode { return exitCode(failure.ExitCode(kind)) }
 
-// A spec says how a command treats the flags that all have.
-type spec struct {
-	timeout time.Duration // the default; zero is none
-	format  string        // one that it has besides text and json
-	// endless is set for a command that has no reason to go on once nobody reads it.
-	endless bool
+// A commandSpec says how a command treats the global flags and its output.
+type commandSpec struct {
+	timeout time.Duration // the default of --timeout; zero is no limit
+	format  string        // an output format that it has besides text and json
+	// stopWithReader ends the command once nobody reads its standard output.
+	stopWithReader bool
 }
 
 const defaultTimeout = 10 * time.Second
 
-// run makes a cobra command's body of a function that is given a context with
-// the command's deadline.
-func (a *app) run(s spec, body func(ctx context.Context, args []string) error) func(*cobra.Command, []string) error {
+// run returns a cobra RunE function that checks the global flags, and then calls
+// body with a context that ends at --timeout.
+func (a *app) run(s commandSpec, body func(ctx context.Context, args []string) error) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
 		if err := a.readGlobalFlags(s); err != nil {
 			return err
 		}
-		a.started = true
+		a.accepted = true
 		ctx, cancel := context.WithCancel(cmd.Context())
 		defer cancel()
-		if s.endless {
+		if s.stopWithReader {
 			done := ctx.Done()
 			go func() {
 				select {
@@ -140,8 +145,8 @@ func (a *app) run(s spec, body func(ctx context.Context, args []string) error) f
 	}
 }
 
-// read is run for a command that asks one client.
-func (a *app) read(s spec, body func(ctx context.Context, c *imds.Client, args []string) error) func(*cobra.Command, []string) error {
+// runWithClient is like run, and also connects a client for body.
+func (a *app) runWithClient(s commandSpec, body func(ctx context.Context, c *imds.Client, args []string) error) func(*cobra.Command, []string) error {
 	s.timeout = defaultTimeout
 	return a.run(s, func(ctx context.Context, args []string) error {
 		c, err := a.connect(ctx, a.options())
@@ -153,6 +158,7 @@ func (a *app) read(s spec, body func(ctx context.Context, c *imds.Client, args [
 	})
 }
 
+// asksForJSON looks for -o json in a command line that could not be parsed.
 func asksForJSON(args []string) bool {
 	for i, arg := range args {
 		if (arg == "-o" || arg == "--output") && i+1 < len(args) {
@@ -165,12 +171,13 @@ func asksForJSON(args []string) bool {
 	return false
 }
 
-// interrupted tells a signal or a closed pipe from the end of --timeout.
+// interrupted reports whether ctx was ended by a signal or a closed pipe, and not
+// by --timeout.
 func interrupted(ctx context.Context) bool { return errors.Is(ctx.Err(), context.Canceled) }
 
-// stopped ends a command that was interrupted. A reader that has seen enough is
-// no failure.
-func (a *app) stopped(ctx context.Context) error {
+// interruptError returns the error of a command that was interrupted. It is nil if
+// the cause is that standard output was closed, as by "| head".
+func (a *app) interruptError(ctx context.Context) error {
 	select {
 	case <-a.sys.StdoutClosed:
 		return nil

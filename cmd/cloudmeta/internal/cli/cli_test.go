@@ -15,28 +15,36 @@ import (
 
 func TestExitCodes(t *testing.T) {
 	fault := func(effect imdstest.Effect) func(*node) { return func(n *node) { n.inject(effect, "") } }
-	for _, test := range []struct {
-		kind, cloud, line string
-		setup             func(*node)
-		code              int
+	disable := func(n *node) { n.t.Setenv("AWS_EC2_METADATA_DISABLED", "true") }
+	noIdentity := func(n *node) { n.Update(func(m *imdstest.Machine) { m.Identities = nil }) }
+	offCloud := func(n *node) {
+		n.hideFirmware()
+		n.inject(imdstest.Blackhole(), "")
+	}
+	for _, tt := range []struct {
+		kind, cloud, command string
+		setup                func(*node)
+		wantExit             int
 	}{
-		{"usage", "gcp", "attest", func(*node) {}, 2},
-		{"not_found", "aws", "get /latest/meta-data/nothing", func(*node) {}, 3},
-		{"no_identity", "azure", "credentials", func(n *node) { n.Update(func(m *imdstest.Machine) { m.Identities = nil }) }, 3},
-		{"denied", "gcp", "instance", fault(imdstest.Status(403)), 4},
-		{"unavailable", "aws", "network", fault(imdstest.Refuse()), 5},
-		{"timeout", "gcp", "tags", fault(imdstest.Hang()), 5},
-		{"throttled", "azure", "events", fault(imdstest.Throttle(time.Minute)), 5},
-		{"malformed", "openstack", "instance", fault(imdstest.HTML()), 6},
-		{"unsupported", "openstack", "credentials", func(*node) {}, 7},
-		{"disabled", "aws", "instance", func(n *node) { n.t.Setenv("AWS_EC2_METADATA_DISABLED", "true") }, 7},
-		{"disabled", "aws", "detect --provider aws", func(n *node) { n.t.Setenv("AWS_EC2_METADATA_DISABLED", "true") }, 7},
-		{"not_detected", "aws", "detect", func(n *node) { n.hideFirmware(); n.inject(imdstest.Blackhole(), "") }, 8},
+		{kind: "usage", cloud: "gcp", command: "attest", wantExit: 2},
+		{kind: "not_found", cloud: "aws", command: "get /latest/meta-data/nothing", wantExit: 3},
+		{kind: "no_identity", cloud: "azure", command: "credentials", setup: noIdentity, wantExit: 3},
+		{kind: "denied", cloud: "gcp", command: "instance", setup: fault(imdstest.Status(403)), wantExit: 4},
+		{kind: "unavailable", cloud: "aws", command: "network", setup: fault(imdstest.Refuse()), wantExit: 5},
+		{kind: "timeout", cloud: "gcp", command: "tags", setup: fault(imdstest.Hang()), wantExit: 5},
+		{kind: "throttled", cloud: "azure", command: "events", setup: fault(imdstest.Throttle(time.Minute)), wantExit: 5},
+		{kind: "malformed", cloud: "openstack", command: "instance", setup: fault(imdstest.HTML()), wantExit: 6},
+		{kind: "unsupported", cloud: "openstack", command: "credentials", wantExit: 7},
+		{kind: "disabled", cloud: "aws", command: "instance", setup: disable, wantExit: 7},
+		{kind: "disabled", cloud: "aws", command: "detect --provider aws", setup: disable, wantExit: 7},
+		{kind: "not_detected", cloud: "aws", command: "detect", setup: offCloud, wantExit: 8},
 	} {
-		on(t, test.kind, test.cloud, func(_ *testing.T, n *node) {
-			test.setup(n)
-			n.run(test.line).exits(test.code).within(10 * time.Second).prints("").complains("cloudmeta: ")
-			n.run(test.line+" -o json").exits(test.code).has("error.kind", test.kind).has("events", nil).has("addresses", nil)
+		on(t, tt.kind, tt.cloud, func(_ *testing.T, n *node) {
+			if tt.setup != nil {
+				tt.setup(n)
+			}
+			n.run(tt.command).exits(tt.wantExit).within(10 * time.Second).prints("").complains("cloudmeta: ")
+			n.run(tt.command+" -o json").exits(tt.wantExit).has("error.kind", tt.kind).has("events", nil).has("addresses", nil)
 		})
 	}
 }
@@ -203,7 +211,16 @@ func TestTimeout(t *testing.T) {
 func TestInterruption(t *testing.T) {
 	on(t, "signal", "aws", func(_ *testing.T, n *node) {
 		n.inject(imdstest.Hang(), "")
-		for line, code := range map[string]int{"instance": 130, "wait": 130, "doctor": 130, "probe": 130, "demo": 130, "watch": 0, "check events": 2, "check reachable": 2} {
+		for line, code := range map[string]int{
+			"instance":        130,
+			"wait":            130,
+			"doctor":          130,
+			"probe":           130,
+			"demo":            130,
+			"watch":           0,
+			"check events":    2,
+			"check reachable": 2,
+		} {
 			n.signalAfter(time.Second)
 			n.run(line).exits(code).within(time.Second).omits("canceled", "Verdict", "UNEXPECTED")
 		}

@@ -37,7 +37,7 @@ with --reveal, or with -o credential-process, which is for AWS profiles.`,
 
   # in ~/.aws/config
   credential_process = cloudmeta credentials -o credential-process`,
-		RunE: a.read(spec{format: formatCredentialProcess}, func(ctx context.Context, c *imds.Client, _ []string) error {
+		RunE: a.runWithClient(commandSpec{format: formatCredentialProcess}, func(ctx context.Context, c *imds.Client, _ []string) error {
 			if a.output == formatCredentialProcess && c.Cloud() != imds.AWS {
 				return &failure.Failure{
 					Kind: "unsupported", Message: fmt.Sprintf("-o credential-process is for AWS, and this is %s", c.Cloud()),
@@ -67,7 +67,7 @@ func (a *app) printCredentials(c imds.Credentials, reveal bool) {
 		switch {
 		case reveal:
 			return s.Reveal()
-		case a.json() || s.Reveal() == "":
+		case a.wantsJSON() || s.Reveal() == "":
 			return "" // a placeholder in JSON could be taken for the secret
 		}
 		return "(hidden; --reveal shows it)"
@@ -76,23 +76,23 @@ func (a *app) printCredentials(c imds.Credentials, reveal bool) {
 		{"identity", c.Identity}, {"access_key_id", c.AccessKeyID}, {"secret_access_key", secret(c.SecretAccessKey)},
 		{"session_token", secret(c.SessionToken)}, {"access_token", secret(c.AccessToken)},
 	}
-	if a.json() {
-		a.printJSON(nest(append(fields, field{"expires", stamp(c.Expires)}, field{"stale", c.Stale})))
+	if a.wantsJSON() {
+		a.printJSON(fieldsToJSON(append(fields, field{"expires", formatTime(c.Expires)}, field{"stale", c.Stale})))
 		return
 	}
 	var rows [][]string
 	for _, f := range slices.DeleteFunc(fields, func(f field) bool { return f.value == "" }) {
 		rows = append(rows, []string{f.name, fmt.Sprint(f.value)})
 	}
-	a.printTable(append(rows, []string{"expires", fmt.Sprintf("%s (%s)", stamp(c.Expires), term.Relative(c.Expires))}))
+	a.printTable(append(rows, []string{"expires", fmt.Sprintf("%s (%s)", formatTime(c.Expires), term.Relative(c.Expires))}))
 }
 
 // expiredKeysGrace is how long an SDK may use expired keys before it asks again.
 const expiredKeysGrace = 15 * time.Minute
 
 func (a *app) printCredentialProcess(c imds.Credentials) {
-	// AWS goes on accepting expired keys during its own outages, but an SDK refuses
-	// them from a process.
+	// AWS goes on accepting expired keys during its own outages, but its SDKs refuse
+	// expired keys from a credential_process.
 	if time.Until(c.Expires) <= 0 {
 		a.notef("the keys expired %s; they are passed on as good for %s", term.Relative(c.Expires), term.Duration(expiredKeysGrace))
 		c.Expires = time.Now().Add(expiredKeysGrace)
@@ -103,7 +103,7 @@ func (a *app) printCredentialProcess(c imds.Credentials) {
 		SecretAccessKey string
 		SessionToken    string
 		Expiration      timestamp
-	}{1, c.AccessKeyID, c.SecretAccessKey.Reveal(), c.SessionToken.Reveal(), stamp(c.Expires)})
+	}{1, c.AccessKeyID, c.SecretAccessKey.Reveal(), c.SessionToken.Reveal(), formatTime(c.Expires)})
 }
 
 func (a *app) attestCommand() *cobra.Command {
@@ -118,15 +118,15 @@ whoever holds it can pose as the machine.`,
 		Example: `  cloudmeta attest --audience https://vault.example.com   # GCP
   cloudmeta attest --nonce 1234567890                     # Azure
   cloudmeta attest --format rsa2048 -o json               # AWS`,
-		RunE: a.read(spec{}, func(ctx context.Context, c *imds.Client, _ []string) error {
+		RunE: a.runWithClient(commandSpec{}, func(ctx context.Context, c *imds.Client, _ []string) error {
 			signed, err := c.Attest(ctx, &options)
 			switch {
 			case err != nil:
 				return err
 			case document && len(signed.Document) == 0:
 				return &failure.Failure{Kind: "unsupported", Message: fmt.Sprintf("on %s the signature contains the document", c.Cloud()), Hint: "leave out --document"}
-			case a.json():
-				a.printJSON(nest([]field{{"format", signed.Format}, {"document", string(signed.Document)}, {"signature", signed.Signature.Reveal()}}))
+			case a.wantsJSON():
+				a.printJSON(fieldsToJSON([]field{{"format", signed.Format}, {"document", string(signed.Document)}, {"signature", signed.Signature.Reveal()}}))
 			case document:
 				a.printBytes(signed.Document)
 			default:
@@ -140,6 +140,6 @@ whoever holds it can pose as the machine.`,
 	flags.StringVar(&options.Nonce, "nonce", "", "Azure: `text` to sign, up to 32 letters and digits")
 	flags.StringVar(&options.Format, "format", "", "AWS: the `kind`: signature (default), pkcs7 or rsa2048")
 	flags.BoolVar(&document, "document", false, "AWS: write the bytes that were signed instead")
-	complete(cmd, "format", "signature", "pkcs7", "rsa2048")
+	completeFlag(cmd, "format", "signature", "pkcs7", "rsa2048")
 	return cmd
 }

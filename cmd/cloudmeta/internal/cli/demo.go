@@ -21,16 +21,16 @@ func (a *app) demoCommand() *cobra.Command {
 the service did and what a handler using the real client saw. It takes a few
 seconds, needs no cloud or network, and fails if a scene comes out wrong.`,
 		Example: `  cloudmeta demo`,
-		RunE: a.run(spec{endless: true}, func(ctx context.Context, _ []string) error {
+		RunE: a.run(commandSpec{stopWithReader: true}, func(ctx context.Context, _ []string) error {
 			var timeline io.Writer = a.stdout
-			if a.json() {
+			if a.wantsJSON() {
 				timeline = io.Discard
 			}
 			start := time.Now()
 			scenes := demo.Run(ctx, timeline, a.stdout.style, a.options().Trace)
 			switch {
 			case interrupted(ctx):
-				return a.stopped(ctx)
+				return a.interruptError(ctx)
 			case ctx.Err() != nil:
 				return &failure.Failure{Kind: "timeout", Message: "the demo did not end within --timeout", Hint: "allow it 20s"}
 			}
@@ -45,10 +45,12 @@ func (a *app) concludeDemo(scenes []demo.Scene, took time.Duration) error {
 	for _, scene := range scenes {
 		if !scene.OK {
 			wrong++
-			err = fmt.Errorf("%d of %d scenes did not come out as they should", wrong, len(scenes))
 		}
 	}
-	if a.json() {
+	if wrong > 0 {
+		err = fmt.Errorf("%d of %d scenes did not come out as they should", wrong, len(scenes))
+	}
+	if a.wantsJSON() {
 		a.printJSON(struct {
 			OK     bool         `json:"ok"`
 			Scenes []demo.Scene `json:"scenes"`
@@ -58,5 +60,5 @@ func (a *app) concludeDemo(scenes []demo.Scene, took time.Duration) error {
 		a.stdout.printf("\n%s\nNext: cloudmeta doctor on a cloud machine, or cloudmeta emulate --help here.\n",
 			a.stdout.style.Paint(term.Bold, fmt.Sprintf("All %d scenes came out as they should, in %s.", len(scenes), term.Duration(took))))
 	}
-	return a.finish(err)
+	return a.failIfPartial(err)
 }

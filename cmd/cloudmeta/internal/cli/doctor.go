@@ -28,7 +28,7 @@ The report holds no secret, and is safe to paste into a public bug report.
 Exit 0 means healthy. A silent service is given 5 s, or all of --timeout.`),
 		Example: `  cloudmeta doctor
   kubectl exec my-pod -- cloudmeta doctor -o json`,
-		RunE: a.run(spec{timeout: defaultTimeout}, func(ctx context.Context, _ []string) error {
+		RunE: a.run(commandSpec{timeout: defaultTimeout}, func(ctx context.Context, _ []string) error {
 			if err := a.checkDrivePath(); err != nil {
 				return err
 			}
@@ -39,9 +39,9 @@ Exit 0 means healthy. A silent service is given 5 s, or all of --timeout.`),
 			if !a.timeout.given {
 				config.CheckTimeout = doctorCheckTimeout
 			}
-			config.OnNote = func(text string) { a.remark(term.Yellow, "note: ", text) }
+			config.OnNote = func(text string) { a.printLabelled(term.Yellow, "note: ", text) }
 			config.OnCheck = func(c doctor.Check) {
-				if !a.json() && !interrupted(ctx) {
+				if !a.wantsJSON() && !interrupted(ctx) {
 					c.Write(a.stdout, a.stdout.style)
 				}
 			}
@@ -53,7 +53,7 @@ Exit 0 means healthy. A silent service is given 5 s, or all of --timeout.`),
 			if !report.Healthy {
 				problem = &failure.Failure{Kind: report.Kind(), Message: report.Findings[0].Summary, Hint: report.Findings[0].Fix}
 			}
-			if a.json() {
+			if a.wantsJSON() {
 				a.printJSON(struct {
 					doctor.Report
 					errorJSON

@@ -72,29 +72,29 @@ func TestDoctorHealthy(t *testing.T) {
 // TestDoctorFaults has the faults that look the same on every cloud.
 func TestDoctorFaults(t *testing.T) {
 	for _, test := range []struct {
-		verdict string
-		effect  imdstest.Effect
-		code    int
+		verdict  string
+		effect   imdstest.Effect
+		wantExit int
 	}{
-		{"connection_refused", imdstest.Refuse(), 5},
-		{"connect_timeout", imdstest.Blackhole(), 5},
-		{"connection_reset", imdstest.Reset(), 5},
-		{"silent", imdstest.Hang(), 5},
-		{"throttled", imdstest.Throttle(0), 5},
-		{"throttled", imdstest.Throttle(time.Minute), 5},
-		{"server_error", imdstest.Status(500), 5},
-		{"malformed", imdstest.HTML(), 6},
+		{verdict: "connection_refused", effect: imdstest.Refuse(), wantExit: 5},
+		{verdict: "connect_timeout", effect: imdstest.Blackhole(), wantExit: 5},
+		{verdict: "connection_reset", effect: imdstest.Reset(), wantExit: 5},
+		{verdict: "silent", effect: imdstest.Hang(), wantExit: 5},
+		{verdict: "throttled", effect: imdstest.Throttle(0), wantExit: 5},
+		{verdict: "throttled", effect: imdstest.Throttle(time.Minute), wantExit: 5},
+		{verdict: "server_error", effect: imdstest.Status(500), wantExit: 5},
+		{verdict: "malformed", effect: imdstest.HTML(), wantExit: 6},
 	} {
 		t.Run(test.verdict, func(t *testing.T) {
 			onEach(t, allClouds, func(_ *testing.T, n *node, cloud string) {
 				n.inject(test.effect, "")
 				if cloud == "openstack" && test.verdict != "throttled" {
-					n.diagnoses("", "no_source", test.code).says(test.verdict)
+					n.diagnoses("", "no_source", test.wantExit).says(test.verdict)
 				} else {
-					n.diagnoses("", test.verdict, test.code).says("Likely").omits("events_slow")
+					n.diagnoses("", test.verdict, test.wantExit).says("Likely").omits("events_slow")
 				}
 				// With no firmware to go by, the probes are the evidence.
-				n.diagnoses("--endpoint imds.test", test.verdict, test.code).within(2 * time.Second).says("--provider")
+				n.diagnoses("--endpoint imds.test", test.verdict, test.wantExit).within(2 * time.Second).says("--provider")
 			})
 		})
 	}
@@ -120,48 +120,160 @@ func TestDoctorVerdicts(t *testing.T) {
 	for _, test := range []struct {
 		verdict, cloud, flags string
 		setup                 func(*node)
-		code                  int
-		says                  string
+		wantExit              int
+		wantText              string
 	}{
-		{"not_on_cloud", "aws", "", offCloud(imdstest.Blackhole()), 8, "took no connection"},
-		{"not_on_cloud", "aws", "", offCloud(imdstest.Refuse()), 8, "connection refused"},
-		{"not_on_cloud", "aws", "", offCloud(imdstest.Status(404)), 8, "something answers"},
-		{"not_on_cloud", "aws", "", offCloud(imdstest.HTML()), 8, "something answers"},
-		{"not_on_cloud", "aws", "", func(n *node) { n.host["sys/class/dmi/id/sys_vendor"].Data = []byte("Hetzner") }, 8, "Hetzner"},
-		{"disabled", "aws", "", func(n *node) { n.t.Setenv("AWS_EC2_METADATA_DISABLED", "true") }, 7, "AWS_EC2_METADATA_DISABLED"},
-		{"disabled", "gcp", "", func(n *node) { n.t.Setenv("CLOUDMETA_PROVIDER", "none") }, 7, "CLOUDMETA_PROVIDER"},
-		{"unreachable", "gcp", "", func(n *node) {
-			n.sys.Transport = transportFunc(func(r *http.Request) (*http.Response, error) {
-				httptrace.ContextClientTrace(r.Context()).GetConn(r.URL.Host)
-				return nil, &net.OpError{Op: "dial", Net: "tcp", Err: syscall.ENETUNREACH}
-			})
-		}, 5, "FAIL connect"},
-		{"inconclusive", "azure", "--timeout 100ms", fault(imdstest.Fault{Effect: imdstest.Delay(time.Second)}), 5, "--timeout"},
-		{"wrong_cloud", "openstack", "--provider aws", func(*node) {}, 3, "not as aws does"},
-		{"wrong_cloud", "azure", "--provider aws", func(*node) {}, 3, "not as aws does"},
-		{"token_refused", "aws", "", fault(refusePUT), 4, "proxy"},
-		{"switched_off", "aws", "", fault(imdstest.Fault{Effect: imdstest.Status(403)}), 4, "--http-endpoint enabled"},
-		{"denied", "azure", "", fault(imdstest.Fault{Effect: imdstest.Status(403)}), 4, "proxy agent"},
-		{"imdsv1_fallback", "aws", "", allowV1(refusePUT), 0, "proxy"},
-		{"imdsv1_fallback", "aws", "", allowV1(imdstest.Fault{Effect: imdstest.HopLimit()}), 0, "hop limit"},
-		{"silent", "aws", "", fault(imdstest.Fault{Effect: imdstest.Hang(), Method: http.MethodGet}), 5, "ok token"},
-		{"silent", "gcp", "", fault(imdstest.Fault{Effect: imdstest.Hang(), Path: "preempted"}), 5, "no eviction notice"},
-		{"server_error", "aws", "", func(n *node) { n.inject(imdstest.Status(500), n.Machine().Identities[0].Name) }, 5, "security-credentials/*"},
-		{"service_updating", "azure", "", fault(imdstest.Fault{Effect: imdstest.Status(410)}), 5, "70 seconds"},
-		{"no_identity", "aws", "", noIdentity, 0, "instance profile"},
-		{"no_identity", "azure", "", noIdentity, 0, "managed identity"},
-		{"no_identity", "gcp", "", noIdentity, 0, "service account"},
-		{"several_identities", "azure", "", edit(func(m *imdstest.Machine) {
-			m.Identities = []imdstest.Identity{{ClientID: "client-1"}, {ClientID: "client-2"}}
-		}), 0, "--client-id"},
-		{"credentials_expired", "aws", "", edit(func(m *imdstest.Machine) { m.CredentialLifetime = -time.Hour }), 0, "clock"},
-		{"keys_hidden", "gcp", "", edit(func(m *imdstest.Machine) { m.GCP.WorkloadIdentity = true }), 7, "hostNetwork"},
-		{"flaky", "aws", "", fault(imdstest.Fault{Effect: imdstest.Delay(time.Second), Path: "document"}), 0, "took 1s"},
-		{"event_pending", "aws", "", func(n *node) { n.preempt(2 * time.Minute) }, 0, "spot: preempt in"},
+		{
+			verdict: "not_on_cloud", cloud: "aws",
+			setup:    offCloud(imdstest.Blackhole()),
+			wantExit: 8, wantText: "took no connection",
+		},
+		{
+			verdict: "not_on_cloud", cloud: "aws",
+			setup:    offCloud(imdstest.Refuse()),
+			wantExit: 8, wantText: "connection refused",
+		},
+		{
+			verdict: "not_on_cloud", cloud: "aws",
+			setup:    offCloud(imdstest.Status(404)),
+			wantExit: 8, wantText: "something answers",
+		},
+		{
+			verdict: "not_on_cloud", cloud: "aws",
+			setup:    offCloud(imdstest.HTML()),
+			wantExit: 8, wantText: "something answers",
+		},
+		{
+			verdict: "not_on_cloud", cloud: "aws",
+			setup:    func(n *node) { n.host["sys/class/dmi/id/sys_vendor"].Data = []byte("Hetzner") },
+			wantExit: 8, wantText: "Hetzner",
+		},
+		{
+			verdict: "disabled", cloud: "aws",
+			setup:    func(n *node) { n.t.Setenv("AWS_EC2_METADATA_DISABLED", "true") },
+			wantExit: 7, wantText: "AWS_EC2_METADATA_DISABLED",
+		},
+		{
+			verdict: "disabled", cloud: "gcp",
+			setup:    func(n *node) { n.t.Setenv("CLOUDMETA_PROVIDER", "none") },
+			wantExit: 7, wantText: "CLOUDMETA_PROVIDER",
+		},
+		{
+			verdict: "unreachable", cloud: "gcp",
+			setup: func(n *node) {
+				n.sys.Transport = transportFunc(func(r *http.Request) (*http.Response, error) {
+					httptrace.ContextClientTrace(r.Context()).GetConn(r.URL.Host)
+					return nil, &net.OpError{Op: "dial", Net: "tcp", Err: syscall.ENETUNREACH}
+				})
+			},
+			wantExit: 5, wantText: "FAIL connect",
+		},
+		{
+			verdict: "inconclusive", cloud: "azure", flags: "--timeout 100ms",
+			setup:    fault(imdstest.Fault{Effect: imdstest.Delay(time.Second)}),
+			wantExit: 5, wantText: "--timeout",
+		},
+		{
+			verdict: "wrong_cloud", cloud: "openstack", flags: "--provider aws",
+			wantExit: 3, wantText: "not as aws does",
+		},
+		{
+			verdict: "wrong_cloud", cloud: "azure", flags: "--provider aws",
+			wantExit: 3, wantText: "not as aws does",
+		},
+		{
+			verdict: "token_refused", cloud: "aws",
+			setup:    fault(refusePUT),
+			wantExit: 4, wantText: "proxy",
+		},
+		{
+			verdict: "switched_off", cloud: "aws",
+			setup:    fault(imdstest.Fault{Effect: imdstest.Status(403)}),
+			wantExit: 4, wantText: "--http-endpoint enabled",
+		},
+		{
+			verdict: "denied", cloud: "azure",
+			setup:    fault(imdstest.Fault{Effect: imdstest.Status(403)}),
+			wantExit: 4, wantText: "proxy agent",
+		},
+		{
+			verdict: "imdsv1_fallback", cloud: "aws",
+			setup:    allowV1(refusePUT),
+			wantExit: 0, wantText: "proxy",
+		},
+		{
+			verdict: "imdsv1_fallback", cloud: "aws",
+			setup:    allowV1(imdstest.Fault{Effect: imdstest.HopLimit()}),
+			wantExit: 0, wantText: "hop limit",
+		},
+		{
+			verdict: "silent", cloud: "aws",
+			setup:    fault(imdstest.Fault{Effect: imdstest.Hang(), Method: http.MethodGet}),
+			wantExit: 5, wantText: "ok token",
+		},
+		{
+			verdict: "silent", cloud: "gcp",
+			setup:    fault(imdstest.Fault{Effect: imdstest.Hang(), Path: "preempted"}),
+			wantExit: 5, wantText: "no eviction notice",
+		},
+		{
+			verdict: "server_error", cloud: "aws",
+			setup:    func(n *node) { n.inject(imdstest.Status(500), n.Machine().Identities[0].Name) },
+			wantExit: 5, wantText: "security-credentials/*",
+		},
+		{
+			verdict: "service_updating", cloud: "azure",
+			setup:    fault(imdstest.Fault{Effect: imdstest.Status(410)}),
+			wantExit: 5, wantText: "70 seconds",
+		},
+		{
+			verdict: "no_identity", cloud: "aws",
+			setup:    noIdentity,
+			wantExit: 0, wantText: "instance profile",
+		},
+		{
+			verdict: "no_identity", cloud: "azure",
+			setup:    noIdentity,
+			wantExit: 0, wantText: "managed identity",
+		},
+		{
+			verdict: "no_identity", cloud: "gcp",
+			setup:    noIdentity,
+			wantExit: 0, wantText: "service account",
+		},
+		{
+			verdict: "several_identities", cloud: "azure",
+			setup: edit(func(m *imdstest.Machine) {
+				m.Identities = []imdstest.Identity{{ClientID: "client-1"}, {ClientID: "client-2"}}
+			}),
+			wantExit: 0, wantText: "--client-id",
+		},
+		{
+			verdict: "credentials_expired", cloud: "aws",
+			setup:    edit(func(m *imdstest.Machine) { m.CredentialLifetime = -time.Hour }),
+			wantExit: 0, wantText: "clock",
+		},
+		{
+			verdict: "keys_hidden", cloud: "gcp",
+			setup:    edit(func(m *imdstest.Machine) { m.GCP.WorkloadIdentity = true }),
+			wantExit: 7, wantText: "hostNetwork",
+		},
+		{
+			verdict: "flaky", cloud: "aws",
+			setup:    fault(imdstest.Fault{Effect: imdstest.Delay(time.Second), Path: "document"}),
+			wantExit: 0, wantText: "took 1s",
+		},
+		{
+			verdict: "event_pending", cloud: "aws",
+			setup:    func(n *node) { n.preempt(2 * time.Minute) },
+			wantExit: 0, wantText: "spot: preempt in",
+		},
 	} {
 		on(t, test.verdict, test.cloud, func(_ *testing.T, n *node) {
-			test.setup(n)
-			n.diagnoses(test.flags, test.verdict, test.code).says(test.says)
+			if test.setup != nil {
+				test.setup(n)
+			}
+			n.diagnoses(test.flags, test.verdict, test.wantExit).says(test.wantText)
 		})
 	}
 	on(t, "a retry", "gcp", func(_ *testing.T, n *node) {

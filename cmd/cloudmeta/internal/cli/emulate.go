@@ -40,7 +40,7 @@ A fault is EFFECT[,after=D][,for=D][,count=N][,every=N][,path=P][,method=M].
 
   cloudmeta emulate --provider azure --event preempt,after=10s,notice=30s \
     --fault hang,path=scheduledevents,every=5`,
-		RunE: a.run(spec{}, func(ctx context.Context, _ []string) error {
+		RunE: a.run(commandSpec{}, func(ctx context.Context, _ []string) error {
 			if a.endpoint != "" {
 				return failure.Usage("use --listen", "emulate takes no --endpoint")
 			}
@@ -58,14 +58,14 @@ A fault is EFFECT[,after=D][,for=D][,count=N][,every=N][,path=P][,method=M].
 			} else if err != nil {
 				return failure.Usage("write a loopback address with a port, as in 127.0.0.1:8169", "--listen: %s", strings.TrimPrefix(err.Error(), "imdstest: "))
 			}
-			if a.json() {
+			if a.wantsJSON() {
 				a.printJSONLine(map[string]string{"cloud": string(e.Cloud), "endpoint": url})
 			} else {
 				a.stdout.printf("%s\n", url)
 			}
 			a.notef("emulating %s; in another shell: export CLOUDMETA_ENDPOINT=%s", e.Cloud, strings.TrimPrefix(url, "http://"))
 
-			log := func(text string) { a.notef("%s %s", stamp(time.Now()), text) }
+			log := func(text string) { a.notef("%s %s", formatTime(time.Now()), text) }
 			var running sync.WaitGroup
 			defer running.Wait()
 			if a.verbose {
@@ -80,6 +80,6 @@ A fault is EFFECT[,after=D][,for=D][,count=N][,every=N][,path=P][,method=M].
 	flags.StringVar(&scenario, "scenario", "", "play the scenario with this `name`")
 	flags.StringArrayVar(&events, "event", nil, "publish this `event`; may be repeated")
 	flags.StringArrayVar(&faults, "fault", nil, "inject this `fault`; may be repeated")
-	complete(cmd, "scenario", names...)
+	completeFlag(cmd, "scenario", names...)
 	return cmd
 }

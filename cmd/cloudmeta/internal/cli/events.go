@@ -44,7 +44,7 @@ type eventJSON struct {
 func newEventJSON(e imds.Event) eventJSON {
 	out := eventJSON{
 		ID: e.ID, Kind: e.Kind, Code: e.Code, Description: e.Description,
-		NotBefore: stamp(e.NotBefore), NotAfter: stamp(e.NotAfter), Estimated: e.Estimated,
+		NotBefore: formatTime(e.NotBefore), NotAfter: formatTime(e.NotAfter), Estimated: e.Estimated,
 		Started: e.Started, Disruptive: e.Kind.Disruptive(), Foreign: e.Foreign, Approvable: e.Approvable,
 		Resources: append([]string{}, e.Resources...), Feed: e.Feed,
 	}
@@ -79,12 +79,12 @@ func (a *app) eventsCommand() *cobra.Command {
 the others' events are printed and the command fails.`),
 		Example: `  cloudmeta events
   cloudmeta events --all --timeout 3m -o json`,
-		RunE: a.read(spec{}, func(ctx context.Context, c *imds.Client, _ []string) error {
+		RunE: a.runWithClient(commandSpec{}, func(ctx context.Context, c *imds.Client, _ []string) error {
 			events, err := c.Events(ctx, &options)
 			switch {
 			case err != nil && len(events) == 0:
-				return a.explainSlowEvents(c.Cloud(), err) // an empty list would read as "none"
-			case a.json():
+				return a.explainSlowEvents(c.Cloud(), err) // an empty list would look like "no events"
+			case a.wantsJSON():
 				a.printJSON(struct {
 					Events []eventJSON `json:"events"`
 					errorJSON
@@ -94,7 +94,7 @@ the others' events are printed and the command fails.`),
 			default:
 				a.printEvents(events, options.Foreign)
 			}
-			return a.finish(err)
+			return a.failIfPartial(err)
 		}),
 	}
 	addAllFlag(cmd, &options.Foreign)
@@ -140,8 +140,8 @@ func (a *app) approveCommand() *cobra.Command {
 			"This cannot be undone. Another VM's event is refused, and so is one that names several VMs "+
 			"unless --shared is given, because approval releases them all.", 0),
 		Example: `  cloudmeta approve 5B0E7C1A-92D4-4E0B-8C55-1F2A3B4C5D6E`,
-		Args:    arguments(1, 1, "an event's ID, as cloudmeta events lists it"),
-		RunE: a.read(spec{}, func(ctx context.Context, c *imds.Client, args []string) error {
+		Args:    wantArgs(1, 1, "an event's ID, as cloudmeta events lists it"),
+		RunE: a.runWithClient(commandSpec{}, func(ctx context.Context, c *imds.Client, args []string) error {
 			id := strings.TrimSpace(args[0])
 			err := c.Approve(ctx, imds.Event{ID: id}, &options)
 			switch f := failure.Of(err); {
@@ -153,7 +153,7 @@ func (a *app) approveCommand() *cobra.Command {
 				return f
 			case err != nil:
 				return err
-			case a.json():
+			case a.wantsJSON():
 				a.printJSON(map[string]string{"approved": id})
 			default:
 				a.stdout.printf("approved %s\n", term.Escape(id))

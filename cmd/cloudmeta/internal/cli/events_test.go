@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+	"github.com/stretchr/testify/require"
 
 	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/hook"
 	"github.com/cloudmeta/cloudmeta/imds/imdstest"
@@ -127,14 +128,9 @@ func (n *node) recordRuns(behave func(ctx context.Context, number int) error) *r
 	return r
 }
 
-func (r *runs) wantAt(t *testing.T, seconds ...time.Duration) {
+func (r *runs) wantAt(t *testing.T, times ...time.Duration) {
 	t.Helper()
-	for i := range seconds {
-		seconds[i] *= time.Second
-	}
-	if !slices.Equal(r.times, seconds) {
-		t.Fatalf("the program ran at %v, want %v", r.times, seconds)
-	}
+	require.Equal(t, times, r.times, "when the program ran")
 }
 
 func succeed(context.Context, int) error { return nil }
@@ -163,7 +159,7 @@ func TestWatchExec(t *testing.T) {
 		n.publish(imdstest.Event{Code: "Preempt", Resources: []string{"other"}})
 		n.publish(imdstest.Event{Code: "Reboot", NotBefore: time.Now().Add(6 * time.Minute)})
 		n.run("watch -o json --all --timeout 2m --within 5m --exec", program).exits(0).lines(1)
-		r.wantAt(t, 60)
+		r.wantAt(t, 60*time.Second)
 	})
 	on(t, "again after a failure, even while blind", "azure", func(t *testing.T, n *node) {
 		r := n.recordRuns(func(_ context.Context, number int) error {
@@ -175,7 +171,7 @@ func TestWatchExec(t *testing.T) {
 		n.preempt(time.Minute)
 		n.Inject(imdstest.Fault{Effect: imdstest.Hang(), After: time.Second / 2})
 		n.run("watch --timeout 1m --exec", program).exits(0).complains("exit status 1; trying again in 2s", "succeeded")
-		r.wantAt(t, 0, 2, 6, 14)
+		r.wantAt(t, 0, 2*time.Second, 6*time.Second, 14*time.Second)
 	})
 	on(t, "again for a signal that returns", "aws", func(t *testing.T, n *node) {
 		r := n.recordRuns(succeed)
@@ -183,7 +179,7 @@ func TestWatchExec(t *testing.T) {
 		time.AfterFunc(5500*time.Millisecond, func() { n.Withdraw(id) })
 		time.AfterFunc(9500*time.Millisecond, func() { n.preempt(time.Minute) })
 		n.run("watch --timeout 20s --exec", program).exits(0)
-		r.wantAt(t, 0, 10)
+		r.wantAt(t, 0, 10*time.Second)
 	})
 	on(t, "a slow program holds nothing up", "azure", func(t *testing.T, n *node) {
 		r := n.recordRuns(func(ctx context.Context, _ int) error {
@@ -196,7 +192,7 @@ func TestWatchExec(t *testing.T) {
 		if got := n.run("watch --timeout 20s --exec", program).exits(0).says("preempt").complains("was stopped"); got.took != 21*time.Second {
 			got.fatalf("want it to wait for its programs")
 		}
-		r.wantAt(t, 0, 5)
+		r.wantAt(t, 0, 5*time.Second)
 		if env := strings.Join(r.programs[0].Env, ""); len(env) > 5000 || strings.Contains(env, "\x00") {
 			t.Error("no program could start with that environment")
 		}

@@ -35,18 +35,18 @@ func (a *app) addGlobalFlags(root *cobra.Command) {
 	flags.StringVar(&a.configDrive, "config-drive", "", "OpenStack's drive: `path` of a directory, device or image")
 	flags.StringVar((*string)(&a.source), "source", "", "OpenStack's source, by `name`: auto (default), drive or http")
 	flags.BoolVarP(&a.verbose, "verbose", "v", false, "log each request to standard error")
-	complete(root, "provider", a.providerNames()...)
-	complete(root, "source", sourceNames...)
-	complete(root, "output", formatText, formatJSON, formatEnv, formatCredentialProcess)
+	completeFlag(root, "provider", a.providerNames()...)
+	completeFlag(root, "source", sourceNames...)
+	completeFlag(root, "output", formatText, formatJSON, formatEnv, formatCredentialProcess)
 }
 
-func complete(cmd *cobra.Command, flag string, choices ...string) {
+func completeFlag(cmd *cobra.Command, flag string, choices ...string) {
 	// This fails only for a flag that does not exist.
 	_ = cmd.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions(choices, cobra.ShellCompDirectiveNoFileComp))
 }
 
-// choose returns the choice that text names, in any letter case. No text is the
-// first choice.
+// choose returns the choice that text names, in any letter case. Empty text means
+// the first choice. The error calls the value "what".
 func choose(what, text string, choices []string) (string, error) {
 	switch name := strings.ToLower(strings.TrimSpace(text)); {
 	case name == "":
@@ -72,7 +72,7 @@ func chooseEach(what string, texts, choices []string) ([]string, error) {
 	return chosen, nil
 }
 
-func (a *app) readGlobalFlags(s spec) (err error) {
+func (a *app) readGlobalFlags(s commandSpec) (err error) {
 	formats := []string{formatText, formatJSON}
 	if s.format != "" {
 		formats = append(formats, s.format)

@@ -36,14 +36,22 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
-// hostile holds what would steer a shell or a terminal.
+// hostile holds text that a shell or a terminal would take for commands.
 const hostile = "a'b\"c $(touch pwned) `id`\n\x1b[31m\u009b2J\u202e;\\"
 
 var servers = map[string]func() *imdstest.Server{
 	"aws": imdstest.NewAWS, "azure": imdstest.NewAzure, "gcp": imdstest.NewGCP, "openstack": imdstest.NewOpenStack,
 }
 
-// A node is a machine on which the command runs, with nothing real about it.
+// firmware holds the DMI file by which each cloud is recognized.
+var firmware = map[string]struct{ file, value string }{
+	"aws":       {file: "sys_vendor", value: "Amazon EC2"},
+	"azure":     {file: "chassis_asset_tag", value: "7783-7084-3265-9085-8269-3286-77"},
+	"gcp":       {file: "product_name", value: "Google Compute Engine"},
+	"openstack": {file: "product_name", value: "OpenStack Nova"},
+}
+
+// A node is an emulated machine on which the command runs.
 type node struct {
 	*imdstest.Server
 	t    *testing.T
@@ -56,11 +64,8 @@ type node struct {
 func on(t *testing.T, name, cloud string, test func(t *testing.T, n *node)) {
 	t.Run(name, func(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
-			file, value, _ := strings.Cut(map[string]string{
-				"aws": "sys_vendor=Amazon EC2", "azure": "chassis_asset_tag=7783-7084-3265-9085-8269-3286-77",
-				"gcp": "product_name=Google Compute Engine", "openstack": "product_name=OpenStack Nova",
-			}[cloud], "=")
-			n := &node{Server: servers[cloud](), t: t, ctx: t.Context(), host: fstest.MapFS{"sys/class/dmi/id/" + file: {Data: []byte(value)}}}
+			n := &node{Server: servers[cloud](), t: t, ctx: t.Context(), host: fstest.MapFS{}}
+			n.host["sys/class/dmi/id/"+firmware[cloud].file] = &fstest.MapFile{Data: []byte(firmware[cloud].value)}
 			n.sys = System{Transport: n.Server, Host: n.host}
 			defer n.Close()
 			test(t, n)
@@ -157,7 +162,7 @@ func (n *node) run(line string, more ...string) result {
 	}
 	start := time.Now()
 	code := Run(n.ctx, append(strings.Fields(line), more...), sys)
-	r := result{n.t, line, code, stdout.String(), stderr.String(), time.Since(start)}
+	r := result{t: n.t, line: line, code: code, stdout: stdout.String(), stderr: stderr.String(), took: time.Since(start)}
 	time.Sleep(11 * time.Second) // so that the next run starts clear of rate limits
 	return r
 }
@@ -225,7 +230,7 @@ func (r result) fits80Columns() result {
 	return r
 }
 
-func (r result) isInert() result {
+func (r result) hasNoControlCharacters() result {
 	r.t.Helper()
 	if strings.ContainsFunc(r.stdout+r.stderr, func(c rune) bool { return c != '\n' && !unicode.IsGraphic(c) }) {
 		r.fatalf("want no control characters")

@@ -55,12 +55,17 @@ func TestIncident2HopLimit(t *testing.T) {
 
 func TestIncident3NeverAnEmptySuccess(t *testing.T) {
 	on(t, "azure", "azure", func(_ *testing.T, n *node) {
-		for effect, code := range map[*imdstest.Fault]int{
-			{Effect: imdstest.Status(429)}: 5, {Effect: imdstest.Status(500)}: 5, {Effect: imdstest.Hang()}: 5,
-			{Effect: imdstest.Respond(200, partialDocument)}: 6,
+		for _, tt := range []struct {
+			effect   imdstest.Effect
+			wantExit int
+		}{
+			{effect: imdstest.Status(429), wantExit: 5},
+			{effect: imdstest.Status(500), wantExit: 5},
+			{effect: imdstest.Hang(), wantExit: 5},
+			{effect: imdstest.Respond(200, partialDocument), wantExit: 6},
 		} {
-			remove := n.Inject(*effect)
-			n.run("network -o json").exits(code).has("addresses", nil)
+			remove := n.inject(tt.effect, "")
+			n.run("network -o json").exits(tt.wantExit).has("addresses", nil)
 			remove()
 		}
 	})
@@ -74,10 +79,18 @@ func TestIncident3NeverAnEmptySuccess(t *testing.T) {
 }
 
 func TestIncident4SlowBoot(t *testing.T) {
-	phases := []imdstest.Effect{imdstest.Refuse(), imdstest.Status(410), imdstest.Respond(200, partialDocument)}
+	phases := []struct {
+		effect      imdstest.Effect
+		wantVerdict string
+		wantExit    int
+	}{
+		{effect: imdstest.Refuse(), wantVerdict: "connection_refused", wantExit: 5},
+		{effect: imdstest.Status(410), wantVerdict: "service_updating", wantExit: 5},
+		{effect: imdstest.Respond(200, partialDocument), wantVerdict: "malformed", wantExit: 6},
+	}
 	boot := func(n *node) {
-		for i, effect := range phases {
-			n.Inject(imdstest.Fault{Effect: effect, After: time.Duration(i) * time.Minute, For: time.Minute})
+		for i, phase := range phases {
+			n.Inject(imdstest.Fault{Effect: phase.effect, After: time.Duration(i) * time.Minute, For: time.Minute})
 		}
 	}
 	on(t, "wait", "azure", func(_ *testing.T, n *node) {
@@ -91,10 +104,10 @@ func TestIncident4SlowBoot(t *testing.T) {
 		n.run("wait").exits(0).within(3*time.Minute + 5*time.Second).complains("waiting for a cloud")
 	})
 	on(t, "doctor", "azure", func(_ *testing.T, n *node) {
-		for i, verdict := range []string{"connection_refused", "service_updating", "malformed"} {
-			remove := n.inject(phases[i], "")
-			n.diagnoses("", verdict, []int{5, 5, 6}[i]).within(5 * time.Second)
-			n.diagnoses("--endpoint imds.test", verdict, []int{5, 5, 6}[i])
+		for _, phase := range phases {
+			remove := n.inject(phase.effect, "")
+			n.diagnoses("", phase.wantVerdict, phase.wantExit).within(5 * time.Second)
+			n.diagnoses("--endpoint imds.test", phase.wantVerdict, phase.wantExit)
 			remove()
 		}
 		n.diagnoses("", "healthy", 0).says("anything but metadata")

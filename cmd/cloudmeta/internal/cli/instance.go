@@ -44,13 +44,13 @@ func (a *app) instanceCommand() *cobra.Command {
   cloudmeta instance kubernetes.provider_id
   vars=$(cloudmeta instance -o env) && eval "$vars" && echo "$CLOUDMETA_ZONE"`,
 		ValidArgsFunction: cobra.FixedCompletions(names, cobra.ShellCompDirectiveNoFileComp),
-		Args: cobra.MatchAll(arguments(0, 1, ""), func(_ *cobra.Command, args []string) (err error) {
+		Args: cobra.MatchAll(wantArgs(0, 1, ""), func(_ *cobra.Command, args []string) (err error) {
 			if len(args) == 1 {
 				only, err = chooseEach("field", []string{strings.ReplaceAll(args[0], "-", "_")}, names)
 			}
 			return err
 		}),
-		RunE: a.read(spec{format: formatEnv}, func(ctx context.Context, c *imds.Client, _ []string) error {
+		RunE: a.runWithClient(commandSpec{format: formatEnv}, func(ctx context.Context, c *imds.Client, _ []string) error {
 			instance, err := c.Instance(ctx)
 			if err != nil {
 				return err
@@ -63,8 +63,8 @@ func (a *app) instanceCommand() *cobra.Command {
 				}
 			}
 			switch {
-			case a.json():
-				a.printJSON(nest(fields))
+			case a.wantsJSON():
+				a.printJSON(fieldsToJSON(fields))
 			case a.output == formatEnv:
 				a.printEnv(fields)
 			case only != nil:
@@ -84,8 +84,9 @@ func (a *app) instanceCommand() *cobra.Command {
 	}
 }
 
-// nest makes a JSON object of the fields that are known.
-func nest(fields []field) map[string]any {
+// fieldsToJSON makes a JSON object of the fields that are not empty. A name with a
+// dot goes into a nested object.
+func fieldsToJSON(fields []field) map[string]any {
 	object := make(map[string]any)
 	for _, f := range fields {
 		switch outer, inner, nested := strings.Cut(f.name, "."); {
@@ -101,7 +102,8 @@ func nest(fields []field) map[string]any {
 	return object
 }
 
-// printEnv sets unknown fields too, to nothing, so that none keeps an old value.
+// printEnv prints shell assignments. It assigns empty fields too, so that no
+// variable keeps an old value.
 func (a *app) printEnv(fields []field) {
 	for _, f := range fields {
 		value := withoutNUL(fmt.Sprint(f.value))
@@ -113,5 +115,5 @@ func (a *app) printEnv(fields []field) {
 	}
 }
 
-// withoutNUL replaces the one character that a variable cannot hold.
+// withoutNUL replaces NUL, which an environment variable cannot hold.
 func withoutNUL(text string) string { return strings.ReplaceAll(text, "\x00", "\uFFFD") }

@@ -154,7 +154,7 @@ func TestNewCloud(t *testing.T) {
 		runs := n.recordRuns(succeed)
 		time.AfterFunc(4500*time.Millisecond, func() { n.preempt(2 * time.Minute) })
 		n.run("watch --timeout 10s --exec", os.Args[0]).exits(0).says("ok no events", "added reclaim: preempt in 1m59s")
-		runs.wantAt(t, 5)
+		runs.wantAt(t, 5*time.Second)
 		n.check("events", 1)
 		n.run("doctor").exits(0).says("[event_pending]")
 	})

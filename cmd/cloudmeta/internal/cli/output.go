@@ -21,8 +21,8 @@ import (
 	"github.com/cloudmeta/cloudmeta/imds"
 )
 
-// A stream is an output that is safe for concurrent use. It keeps its first
-// error for the end of the command, so writers need not check.
+// A stream is standard output or error, made safe for concurrent use. It keeps its
+// first write error for the end of the command, so callers need not check for one.
 type stream struct {
 	terminal bool
 	ansi     bool // it understands escape sequences
@@ -32,7 +32,7 @@ type stream struct {
 	mu     sync.Mutex
 	w      io.Writer
 	err    error
-	status bool // the cursor is on a line that the next write replaces
+	status bool // a status line is showing, which the next write erases
 }
 
 func newStream(w io.Writer, terminal bool) *stream {
@@ -58,7 +58,8 @@ func (s *stream) write(text string, status bool) {
 	if s.status {
 		text = "\r\x1b[K" + text
 	}
-	if s.status = status; s.err != nil || text == "" {
+	s.status = status
+	if s.err != nil || text == "" {
 		return
 	}
 	if _, s.err = io.WriteString(s.w, text); s.err != nil {
@@ -66,19 +67,19 @@ func (s *stream) write(text string, status bool) {
 	}
 }
 
-func (s *stream) failure() error {
+func (s *stream) writeError() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.err
 }
 
 func isClosedPipe(err error) bool {
-	const brokenPipe, noData = syscall.Errno(109), syscall.Errno(232)
+	const brokenPipe, noData = syscall.Errno(109), syscall.Errno(232) // Windows error codes
 	return errors.Is(err, syscall.EPIPE) || runtime.GOOS == "windows" && (errors.Is(err, brokenPipe) || errors.Is(err, noData))
 }
 
 // encodeJSON returns one document and a newline. Unlike encoding/json it escapes
-// every character that could steer a terminal.
+// every character that a terminal could take for a command.
 func encodeJSON(v any, indent string) []byte {
 	var raw, out bytes.Buffer
 	enc := json.NewEncoder(&raw)
@@ -103,18 +104,19 @@ func encodeJSON(v any, indent string) []byte {
 // it is unknown.
 type timestamp string
 
-func stamp(t time.Time) timestamp {
+func formatTime(t time.Time) timestamp {
 	if t.IsZero() {
 		return ""
 	}
 	return timestamp(t.UTC().Format(time.RFC3339))
 }
 
+// errorJSON is embedded in a result to add its "error" key.
 type errorJSON struct {
 	Error *failure.Failure `json:"error,omitempty"`
 }
 
-func (a *app) json() bool { return a.output == formatJSON }
+func (a *app) wantsJSON() bool { return a.output == formatJSON }
 
 func (a *app) printJSON(v any) { a.stdout.printf("%s", encodeJSON(v, "  ")) }
 
@@ -140,7 +142,8 @@ func (a *app) printTable(rows [][]string) {
 	}
 }
 
-// printBytes writes data exactly, except to a terminal.
+// printBytes writes data unchanged, unless standard output is a terminal. There it
+// escapes control characters.
 func (a *app) printBytes(data []byte) {
 	text := string(data)
 	if a.stdout.terminal {
@@ -153,12 +156,14 @@ func (a *app) printBytes(data []byte) {
 	a.stdout.write(text, false)
 }
 
-// notef tells the user something that is not the result.
-func (a *app) notef(format string, args ...any) { a.remark("", "", fmt.Sprintf(format, args...)) }
+// notef writes a line for the user to standard error.
+func (a *app) notef(format string, args ...any) {
+	a.printLabelled("", "", fmt.Sprintf(format, args...))
+}
 
-// remark writes one line to standard error, and wraps it only for a terminal, so
-// that logs can be searched.
-func (a *app) remark(color term.Color, label, text string) {
+// printLabelled writes a coloured label and a text to standard error. It wraps the
+// line only for a terminal, so that logs can be searched.
+func (a *app) printLabelled(color term.Color, label, text string) {
 	text = term.Escape(label + text)
 	if a.stderr.terminal {
 		text = term.Wrap(text, 0)
@@ -177,46 +182,48 @@ func (a *app) noteStale(f imds.Freshness) {
 	if f.RefreshErr != nil {
 		text += ": " + failure.Cause(f.RefreshErr)
 	}
-	a.remark(term.Yellow, "stale: ", text)
+	a.printLabelled(term.Yellow, "stale: ", text)
 }
 
-func (a *app) complain(f *failure.Failure) {
+// printError writes a failure and its hint to standard error.
+func (a *app) printError(f *failure.Failure) {
 	message, hint := f.Message, f.Hint
 	switch {
 	case f.Kind == "not_detected" && hint != "":
 		hint = "cloudmeta doctor says why; if this is a cloud machine, name the cloud with --provider"
 		if a.stderr.terminal && !a.verbose {
-			message, _, _ = strings.Cut(message, " [") // each cloud's probe, which fills a screen
+			message, _, _ = strings.Cut(message, " [") // the rest lists every probe, and would fill the screen
 		}
 	case hint == "" && (f.Kind == "unavailable" || f.Kind == "timeout"):
 		hint = "cloudmeta doctor looks for the cause"
 	}
-	a.remark(term.Red, "cloudmeta: ", message)
+	a.printLabelled(term.Red, "cloudmeta: ", message)
 	if hint != "" {
-		a.remark(term.Bold, "hint: ", hint)
+		a.printLabelled(term.Bold, "hint: ", hint)
 	}
 }
 
 // fail reports a failure that comes with no result.
 func (a *app) fail(err error) exitCode {
 	f := failure.Of(err)
-	if a.json() {
+	if a.wantsJSON() {
 		a.printJSONLine(errorJSON{f})
 	}
 	return a.failAfterResult(f)
 }
 
-// failAfterResult reports a failure that any JSON output has included already.
+// failAfterResult reports a failure that is already part of any JSON output.
 func (a *app) failAfterResult(f *failure.Failure) exitCode {
-	// JSON that goes to a program may never be seen by a person.
-	if f.Kind != failure.KindCanceled && (!a.json() || !a.stdout.terminal) {
-		a.complain(f)
+	// A person may never see JSON that is piped, so standard error gets the failure too.
+	if f.Kind != failure.KindCanceled && (!a.wantsJSON() || !a.stdout.terminal) {
+		a.printError(f)
 	}
 	return exitFor(f.Kind)
 }
 
-// finish ends a command that has printed a result, which err says is partial.
-func (a *app) finish(err error) error {
+// failIfPartial ends a command that has printed its result. If err is not nil, the
+// result was partial and the command fails.
+func (a *app) failIfPartial(err error) error {
 	if err == nil {
 		return nil
 	}

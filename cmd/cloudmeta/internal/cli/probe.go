@@ -33,13 +33,13 @@ failure.`,
 		Example: `  cloudmeta probe
   cloudmeta probe --every 500ms --for 10m -o json
   cloudmeta probe --path /metadata/scheduledevents --request-timeout 30s`,
-		Args: cobra.MatchAll(arguments(0, 0, ""), func(*cobra.Command, []string) error {
+		Args: cobra.MatchAll(wantArgs(0, 0, ""), func(*cobra.Command, []string) error {
 			if every.given && every.value == 0 || limit.value == 0 {
 				return failure.Usage("try 1s", "--every and --request-timeout must be more than 0")
 			}
 			return nil
 		}),
-		RunE: a.run(spec{endless: true}, func(ctx context.Context, _ []string) error {
+		RunE: a.run(commandSpec{stopWithReader: true}, func(ctx context.Context, _ []string) error {
 			provider, err := a.findProbeTarget(ctx)
 			if err != nil {
 				return err
@@ -90,7 +90,7 @@ func (a *app) findProbeTarget(ctx context.Context) (imds.Provider, error) {
 func (a *app) probe(ctx context.Context, p probe.Prober, span time.Duration) error {
 	var summary probe.Summary
 	timeline := probe.Timeline{W: a.stdout, Style: a.stdout.style}
-	if !a.json() {
+	if !a.wantsJSON() {
 		until := "until stopped"
 		if span > 0 {
 			until = "for " + term.Duration(span)
@@ -98,7 +98,8 @@ func (a *app) probe(ctx context.Context, p probe.Prober, span time.Duration) err
 		a.stdout.printf("%s: GET %s every %s %s\n%s\n", p.Client.Cloud(), term.Escape(p.Path), term.Duration(p.Every), until, a.stdout.style.Paint(term.Dim, probe.Legend))
 	}
 	err := p.Run(ctx, span, func(s probe.Sample) {
-		if summary.Add(s); !a.json() {
+		summary.Add(s)
+		if !a.wantsJSON() {
 			timeline.Add(s)
 		}
 	})
@@ -106,12 +107,12 @@ func (a *app) probe(ctx context.Context, p probe.Prober, span time.Duration) err
 	case err != nil:
 		return err
 	case summary.Requests == 0 && interrupted(ctx):
-		return a.stopped(ctx)
+		return a.interruptError(ctx)
 	case summary.Requests == 0:
 		return &failure.Failure{Kind: "timeout", Message: "time ran out before the first request ended", Hint: "allow a longer --timeout"}
 	}
 	problem := summary.Finish()
-	if a.json() {
+	if a.wantsJSON() {
 		a.printJSON(struct {
 			Cloud imds.Cloud `json:"cloud"`
 			Path  string     `json:"path"`
@@ -125,8 +126,8 @@ func (a *app) probe(ctx context.Context, p probe.Prober, span time.Duration) err
 	if problem == nil {
 		return nil
 	}
-	if problem.Hint != "" && !a.json() {
-		a.remark(term.Bold, "hint: ", problem.Hint)
+	if problem.Hint != "" && !a.wantsJSON() {
+		a.printLabelled(term.Bold, "hint: ", problem.Hint)
 	}
 	return exitFor(problem.Kind)
 }

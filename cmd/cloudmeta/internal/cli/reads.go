@@ -25,12 +25,12 @@ func (a *app) networkCommand() *cobra.Command {
 read, they are printed and the command fails.`,
 		Example: `  cloudmeta network
   cloudmeta network -o json | jq -r '.addresses[] | select(.public).ip'`,
-		RunE: a.read(spec{}, func(ctx context.Context, c *imds.Client, _ []string) error {
+		RunE: a.runWithClient(commandSpec{}, func(ctx context.Context, c *imds.Client, _ []string) error {
 			network, err := c.Network(ctx)
 			if err != nil && len(network.Addresses) == 0 {
 				return err
 			}
-			if a.json() {
+			if a.wantsJSON() {
 				a.printJSON(newNetworkJSON(network, err))
 			} else {
 				rows := [][]string{{"ADDRESS", "KIND", "INTERFACE", "MAC"}}
@@ -46,7 +46,7 @@ read, they are printed and the command fails.`,
 				a.printTable(rows)
 			}
 			a.noteStale(network.Freshness)
-			return a.finish(err)
+			return a.failIfPartial(err)
 		}),
 	}
 }
@@ -80,12 +80,12 @@ func (a *app) tagsCommand() *cobra.Command {
 		Long: `Print the machine's tags as KEY=VALUE lines: on GCP its custom metadata, and on
 OpenStack its properties. AWS hides tags unless access to them is switched on.`,
 		Example: `  cloudmeta tags -o json | jq -r .tags.team`,
-		RunE: a.read(spec{}, func(ctx context.Context, c *imds.Client, _ []string) error {
+		RunE: a.runWithClient(commandSpec{}, func(ctx context.Context, c *imds.Client, _ []string) error {
 			tags, err := c.Tags(ctx)
 			if err != nil {
 				return err
 			}
-			if a.json() {
+			if a.wantsJSON() {
 				a.printJSON(struct {
 					Tags  map[string]string `json:"tags"`
 					Stale bool              `json:"stale"`
@@ -107,12 +107,12 @@ func (a *app) sshKeysCommand() *cobra.Command {
 		Short:   "Print the machine's public SSH keys",
 		Long:    "Print the machine's public SSH keys, as lines for an authorized_keys file.",
 		Example: `  cloudmeta ssh-keys | ssh-keygen -l -f -`,
-		RunE: a.read(spec{}, func(ctx context.Context, c *imds.Client, _ []string) error {
+		RunE: a.runWithClient(commandSpec{}, func(ctx context.Context, c *imds.Client, _ []string) error {
 			keys, err := c.SSHKeys(ctx)
 			if err != nil {
 				return err
 			}
-			if a.json() {
+			if a.wantsJSON() {
 				a.printJSON(map[string][]string{"ssh_keys": append([]string{}, keys...)})
 				return nil
 			}
@@ -131,7 +131,7 @@ func (a *app) userDataCommand() *cobra.Command {
 		Long: `Write the exact bytes given to the machine at launch, whatever the output
 format. They may be compressed. With no user data, exit 3.`,
 		Example: `  cloudmeta user-data | gzip -dcf`,
-		RunE: a.read(spec{}, func(ctx context.Context, c *imds.Client, _ []string) error {
+		RunE: a.runWithClient(commandSpec{}, func(ctx context.Context, c *imds.Client, _ []string) error {
 			data, err := c.UserData(ctx)
 			if err == nil {
 				a.printBytes(data)
@@ -151,8 +151,8 @@ format. The token, headers and API version are added; the path takes no query.`,
   cloudmeta get /metadata/instance/compute/vmSize         # Azure
   cloudmeta get /computeMetadata/v1/instance/cpu-platform # GCP
   cloudmeta get /openstack/latest/vendor_data.json        # OpenStack`,
-		Args: arguments(1, 1, "a path"),
-		RunE: a.read(spec{}, func(ctx context.Context, c *imds.Client, args []string) error {
+		Args: wantArgs(1, 1, "a path"),
+		RunE: a.runWithClient(commandSpec{}, func(ctx context.Context, c *imds.Client, args []string) error {
 			data, err := c.Get(ctx, args[0])
 			if err == nil {
 				a.printBytes(data)
@@ -169,14 +169,14 @@ func (a *app) detectCommand() *cobra.Command {
 		Long: term.Wrap("Print "+catalog.Or(a.clouds.Names())+", or exit 8, within 2 s. "+
 			"Where the firmware or a setting names the cloud, the service is not asked and may yet be down.", 0),
 		Example: `  cloud=$(cloudmeta detect) || echo "not on a cloud"`,
-		RunE: a.read(spec{}, func(ctx context.Context, c *imds.Client, _ []string) error {
+		RunE: a.runWithClient(commandSpec{}, func(ctx context.Context, c *imds.Client, _ []string) error {
 			if a.source == openstack.SourceDrive {
 				// The flag chose the cloud, which is right only if there is a drive.
 				if _, err := c.Instance(ctx); err != nil {
 					return err
 				}
 			}
-			if a.json() {
+			if a.wantsJSON() {
 				a.printJSON(map[string]imds.Cloud{"cloud": c.Cloud()})
 			} else {
 				a.stdout.printf("%s\n", c.Cloud())

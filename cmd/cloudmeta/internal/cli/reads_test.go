@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"strings"
 	"testing"
 	"time"
 
@@ -65,17 +64,17 @@ func TestServiceTextStaysText(t *testing.T) {
 		n.publish(imdstest.Event{Code: hostile, Description: hostile})
 		n.publish(imdstest.Event{Code: "Reboot", Resources: []string{hostile}})
 		for _, line := range []string{"instance", "instance type", "tags", "ssh-keys", "events --all", "watch --all --timeout 2s", "doctor", "check events --within 1h"} {
-			n.run(line).isInert()
-			n.run(line + " -o json").isInert()
+			n.run(line).hasNoControlCharacters()
+			n.run(line + " -o json").hasNoControlCharacters()
 		}
 		n.run("instance type").prints(`a'b"c $(touch pwned) ` + "`id`" + `\n\x1b[31m\u009b2J\u202e;\` + "\n")
 		n.run("instance -o json").has("type", hostile)
 
 		n.sys.StdoutIsTerminal = true
-		n.run("instance -o env").isInert()
-		n.run("user-data").isInert().complains("redirect the output")
+		n.run("instance -o env").hasNoControlCharacters()
+		n.run("user-data").hasNoControlCharacters().complains("redirect the output")
 		n.inject(imdstest.Respond(400, `{"error":"\u001b[2J"}`), "")
-		n.run("instance -v").isInert()
+		n.run("instance -v").hasNoControlCharacters()
 	})
 }
 
@@ -124,16 +123,22 @@ func TestCredentials(t *testing.T) {
 }
 
 func TestAttest(t *testing.T) {
-	onEach(t, eventClouds, func(_ *testing.T, n *node, cloud string) {
-		line, format, _ := strings.Cut(map[string]string{
-			"aws": "attest --format rsa2048>rsa2048", "azure": "attest --nonce 1234567890>pkcs7", "gcp": "attest --audience https://example.com>jwt",
-		}[cloud], ">")
-		r := n.run(line+" -o json").exits(0).has("format", format)
-		n.run(line).exits(0).says(r.at("signature").(string)[:20])
-		if cloud == "aws" {
-			n.run(line + " --document").prints(r.at("document").(string)).says(n.Machine().ID)
-		} else {
-			n.run(line + " --document").exits(7)
-		}
-	})
+	for _, tt := range []struct {
+		cloud, command, wantFormat string
+		hasDocument                bool
+	}{
+		{cloud: "aws", command: "attest --format rsa2048", wantFormat: "rsa2048", hasDocument: true},
+		{cloud: "azure", command: "attest --nonce 1234567890", wantFormat: "pkcs7"},
+		{cloud: "gcp", command: "attest --audience https://example.com", wantFormat: "jwt"},
+	} {
+		on(t, tt.cloud, tt.cloud, func(_ *testing.T, n *node) {
+			r := n.run(tt.command+" -o json").exits(0).has("format", tt.wantFormat)
+			n.run(tt.command).exits(0).says(r.at("signature").(string)[:20])
+			if tt.hasDocument {
+				n.run(tt.command + " --document").prints(r.at("document").(string)).says(n.Machine().ID)
+			} else {
+				n.run(tt.command + " --document").exits(7)
+			}
+		})
+	}
 }

@@ -46,7 +46,7 @@ func (a *app) rootCommand() *cobra.Command {
 		for _, cmd := range commands {
 			cmd.GroupID = title
 			if cmd.Args == nil {
-				cmd.Args = arguments(0, 0, "")
+				cmd.Args = wantArgs(0, 0, "")
 			}
 			if cmd.ValidArgsFunction == nil {
 				cmd.ValidArgsFunction = cobra.NoFileCompletions
@@ -60,7 +60,7 @@ func (a *app) rootCommand() *cobra.Command {
 	group("Diagnose", a.doctorCommand(), a.probeCommand())
 	group("Try without a cloud", a.demoCommand(), a.emulateCommand())
 
-	// Cobra's own two commands would take a mistyped argument for a success.
+	// Cobra's help and completion commands would exit 0 for a mistyped argument.
 	root.InitDefaultHelpCmd()
 	root.InitDefaultCompletionCmd()
 	for _, cmd := range root.Commands() {
@@ -87,7 +87,8 @@ func version() string {
 	return fmt.Sprintf("%s %s %s/%s", release, runtime.Version(), runtime.GOOS, runtime.GOARCH)
 }
 
-// needSubcommand is the body of a command that only holds others.
+// needSubcommand is the RunE of a command that only groups others. It is reached
+// when the subcommand is missing or unknown.
 func needSubcommand(cmd *cobra.Command, args []string) error {
 	var names []string
 	for _, sub := range cmd.Commands() {
@@ -106,8 +107,9 @@ func needSubcommand(cmd *cobra.Command, args []string) error {
 	return failure.Usage(failure.Choose(names...), "%s", message)
 }
 
-// arguments checks how many there are. What names one that is missing.
-func arguments(least, most int, what string) cobra.PositionalArgs {
+// wantArgs checks the number of arguments. If one is missing, the error says that
+// the command needs "what".
+func wantArgs(least, most int, what string) cobra.PositionalArgs {
 	return func(cmd *cobra.Command, args []string) error {
 		hint := "usage: " + cmd.UseLine()
 		switch {
@@ -137,6 +139,8 @@ func usageError(cmd *cobra.Command, err error) error {
 	return failure.Usage(hint, "%s", f.Message)
 }
 
+// collect returns the items that visit passes to its callback. Being generic, it
+// saves importing the flag package for the callback's type.
 func collect[T any](visit func(func(T))) (all []T) {
 	visit(func(item T) { all = append(all, item) })
 	return all

@@ -35,14 +35,14 @@ There is no limit unless --timeout gives one. Then the exit code is that of the
 last failure.`,
 		Example: `  cloudmeta wait --timeout 5m
   cloudmeta wait --for network,credentials && exec ./server`,
-		Args: cobra.MatchAll(arguments(0, 0, ""), func(*cobra.Command, []string) (err error) {
+		Args: cobra.MatchAll(wantArgs(0, 0, ""), func(*cobra.Command, []string) (err error) {
 			if len(wanted) == 0 {
 				return failure.Usage(failure.Choose(waitNames...), "--for names nothing")
 			}
 			wanted, err = chooseEach("--for value", wanted, waitNames)
 			return err
 		}),
-		RunE: a.run(spec{}, func(ctx context.Context, _ []string) error {
+		RunE: a.run(commandSpec{}, func(ctx context.Context, _ []string) error {
 			if !cmd.Flags().Changed("for") {
 				wanted = nil // the default depends on the cloud
 			}
@@ -51,7 +51,7 @@ last failure.`,
 			err := w.waitFor(ctx, wanted, &credentials)
 			stop()
 			waited := time.Since(w.start)
-			if a.json() {
+			if a.wantsJSON() {
 				a.printJSON(struct {
 					Ready    []string `json:"ready"`
 					Stale    bool     `json:"stale"`
@@ -61,23 +61,24 @@ last failure.`,
 			} else if err == nil {
 				a.stdout.printf("ready after %s: %s\n", term.Duration(waited), strings.Join(w.ready, ", "))
 			}
-			return a.finish(err)
+			return a.failIfPartial(err)
 		}),
 	}
 	cmd.Flags().StringSliceVar(&wanted, "for", waitNames[:1], "the `reads` to wait for: instance, network, credentials")
-	complete(cmd, "for", waitNames...)
+	completeFlag(cmd, "for", waitNames...)
 	addCredentialFlags(cmd, &credentials)
 	return cmd
 }
 
+// A waiter is one run of the wait command.
 type waiter struct {
 	*app
 	start time.Time
-	ready []string
-	stale bool
+	ready []string // the reads that have succeeded
+	stale bool     // one of them gave a stale value
 
-	mu           sync.Mutex
-	what, reason string
+	mu           sync.Mutex // guards what follows, which the progress line reads
+	what, reason string     // what is being waited for, and why
 }
 
 func (w *waiter) waitFor(ctx context.Context, wanted []string, credentials *imds.CredentialsOptions) error {
@@ -85,9 +86,9 @@ func (w *waiter) waitFor(ctx context.Context, wanted []string, credentials *imds
 		return err
 	}
 	options := w.options()
-	options.BreakAfter = -1 // there is nothing else to do but ask
+	options.BreakAfter = -1 // an open circuit breaker would only delay the recovery
 	var c *imds.Client
-	err := w.persist(ctx, "a cloud", func(ctx context.Context) (err error) {
+	err := w.retry(ctx, "a cloud", func(ctx context.Context) (err error) {
 		c, err = w.find(ctx, w.source, options)
 		return err
 	})
@@ -101,7 +102,7 @@ func (w *waiter) waitFor(ctx context.Context, wanted []string, credentials *imds
 	}
 	for _, what := range wanted {
 		var freshness imds.Freshness
-		err := w.persist(ctx, what, func(ctx context.Context) error {
+		err := w.retry(ctx, what, func(ctx context.Context) error {
 			switch what {
 			case "network":
 				network, err := c.Network(ctx)
@@ -137,11 +138,12 @@ func defaultWait(p imds.Provider) string {
 	return "instance"
 }
 
-// persist repeats try until it works, or fails in a way that time cannot mend.
+// retry repeats try until it works, or fails in a way that waiting cannot fix.
 //
-// A call names its cause only when it ends, so the first is short. They grow long
-// only while the service is silent, so that a slow one is heard.
-func (w *waiter) persist(ctx context.Context, what string, try func(context.Context) error) error {
+// A call reports the cause of its failure only when its time is up, so the first
+// try is short. Later ones get more time, and much more while the service is
+// silent, so that a slow service can answer.
+func (w *waiter) retry(ctx context.Context, what string, try func(context.Context) error) error {
 	const (
 		firstBudget, usualBudget, longestBudget = 2 * time.Second, 10 * time.Second, 2 * time.Minute
 		pause                                   = time.Second
@@ -156,7 +158,7 @@ func (w *waiter) persist(ctx context.Context, what string, try func(context.Cont
 		if err == nil || w.isFinal(err) {
 			return err
 		}
-		// A try that --timeout cut short knows less than the one before it.
+		// If --timeout cut this try short, the previous error is more informative.
 		if last == nil || ctx.Err() == nil {
 			last = err
 			w.setProgress(what, err)
@@ -166,7 +168,8 @@ func (w *waiter) persist(ctx context.Context, what string, try func(context.Cont
 			budget = min(budget, usualBudget)
 		}
 		wait := pause - time.Since(start)
-		if e := (*imds.Error)(nil); errors.As(err, &e) {
+		var e *imds.Error
+		if errors.As(err, &e) {
 			wait = max(wait, e.RetryAfter)
 		}
 		select {
@@ -175,7 +178,8 @@ func (w *waiter) persist(ctx context.Context, what string, try func(context.Cont
 		}
 		if interrupted(ctx) {
 			return ctx.Err()
-		} else if ctx.Err() != nil {
+		}
+		if ctx.Err() != nil {
 			f := failure.Of(last)
 			f.Message = fmt.Sprintf("gave up waiting for %s after %s: %s", what, term.Duration(time.Since(w.start)), f.Message)
 			return f
@@ -204,14 +208,14 @@ func (w *waiter) setProgress(what string, err error) {
 		reason = failure.Cause(err)
 	}
 	w.mu.Lock()
-	news := reason != "" && reason != w.reason
+	isNew := reason != "" && reason != w.reason
 	w.what, w.reason = what, reason
 	w.mu.Unlock()
-	if news {
+	if isNew {
 		w.notef("waiting for %s: %s", what, reason)
-		// The hint for 410 is to wait.
+		// The hint for 410 says to wait, which the user is already doing.
 		if hint := failure.Of(err).Hint; hint != "" && failure.Status(err) != http.StatusGone {
-			w.remark(term.Bold, "hint: ", hint)
+			w.printLabelled(term.Bold, "hint: ", hint)
 		}
 	}
 }

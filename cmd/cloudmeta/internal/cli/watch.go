@@ -40,12 +40,12 @@ and _STARTED. Its output goes to standard error.`),
 				if within.given {
 					return failure.Usage("add --exec, or leave it out", "--within says when to run a program, but there is none")
 				}
-				return arguments(0, 0, "")(cmd, args)
+				return wantArgs(0, 0, "")(cmd, args)
 			}
 			if len(args) > 0 && cmd.ArgsLenAtDash() != 0 {
 				return failure.Usage("put the program's arguments after --", "unexpected argument %q", args[0])
 			}
-			// The notice is too late a time to learn of a typing mistake.
+			// Report a mistyped program now, and not when a notice arrives.
 			if _, err := exec.LookPath(program.Path); err != nil {
 				return failure.Usage("name one executable, as in --exec ./drain.sh; no shell is used, so put its arguments after --",
 					"cannot run %q: %v", program.Path, errors.Unwrap(err))
@@ -53,7 +53,7 @@ and _STARTED. Its output goes to standard error.`),
 			program.Args = args
 			return nil
 		},
-		RunE: a.run(spec{endless: true}, func(ctx context.Context, _ []string) error {
+		RunE: a.run(commandSpec{stopWithReader: true}, func(ctx context.Context, _ []string) error {
 			c, err := a.connect(ctx, a.options())
 			if err != nil {
 				if interrupted(ctx) {
@@ -87,7 +87,7 @@ func (a *app) watch(ctx context.Context, c *imds.Client, options *imds.WatchOpti
 		}
 		if err != nil {
 			if last == nil && !interrupted(ctx) {
-				// Printing nothing would read as "no events".
+				// No feed answered in time, and printing nothing would look like "no events".
 				a.printUpdate(imds.Update{Err: err}, nil)
 			}
 			break
@@ -95,8 +95,8 @@ func (a *app) watch(ctx context.Context, c *imds.Client, options *imds.WatchOpti
 		if runner != nil {
 			runner.Update(ctx, u) // before printing, which may block
 		}
-		// The runner's repeats are no news.
-		if last == nil || len(u.Added)+len(u.Changed)+len(u.Removed) > 0 || blindness(u) != blindness(*last) {
+		// With --exec an update is repeated every second, so print only changes.
+		if last == nil || len(u.Added)+len(u.Changed)+len(u.Removed) > 0 || unknownFeeds(u) != unknownFeeds(*last) {
 			a.printUpdate(u, last)
 		}
 		last = &u
@@ -104,8 +104,9 @@ func (a *app) watch(ctx context.Context, c *imds.Client, options *imds.WatchOpti
 	return nil
 }
 
-// blindness says which feeds are unknown and why, without the count of attempts.
-func blindness(u imds.Update) string {
+// unknownFeeds says which feeds cannot be read, and why. It leaves out the count of
+// attempts, so that the text stays the same for as long as the cause does.
+func unknownFeeds(u imds.Update) string {
 	if u.Err == nil {
 		return ""
 	}
@@ -113,7 +114,7 @@ func blindness(u imds.Update) string {
 }
 
 func (a *app) printUpdate(u imds.Update, last *imds.Update) {
-	if a.json() {
+	if a.wantsJSON() {
 		a.printJSONLine(struct {
 			Pending []eventJSON `json:"pending"`
 			Added   []eventJSON `json:"added"`
@@ -121,11 +122,11 @@ func (a *app) printUpdate(u imds.Update, last *imds.Update) {
 			Removed []eventJSON `json:"removed"`
 			AsOf    timestamp   `json:"as_of,omitempty"`
 			errorJSON
-		}{newEventsJSON(u.Pending), newEventsJSON(u.Added), newEventsJSON(u.Changed), newEventsJSON(u.Removed), stamp(u.AsOf), errorJSON{failure.Of(u.Err)}})
+		}{newEventsJSON(u.Pending), newEventsJSON(u.Added), newEventsJSON(u.Changed), newEventsJSON(u.Removed), formatTime(u.AsOf), errorJSON{failure.Of(u.Err)}})
 		return
 	}
 	line := func(color term.Color, label, text string) {
-		now := stamp(time.Now())
+		now := formatTime(time.Now())
 		if text = term.Escape(text); a.stdout.terminal {
 			text = term.Wrap(text, len(now)+len(" unknown "))
 		}
@@ -144,10 +145,10 @@ func (a *app) printUpdate(u imds.Update, last *imds.Update) {
 	list(term.Yellow, "changed", u.Changed)
 	list(term.Green, "removed", u.Removed)
 	switch {
-	case u.Err != nil && (last == nil || blindness(u) != blindness(*last)):
-		line(term.Yellow, "unknown", blindness(u))
+	case u.Err != nil && (last == nil || unknownFeeds(u) != unknownFeeds(*last)):
+		line(term.Yellow, "unknown", unknownFeeds(u))
 		if hint := failure.Of(u.Err).Hint; hint != "" {
-			a.remark(term.Bold, "hint: ", hint)
+			a.printLabelled(term.Bold, "hint: ", hint)
 		}
 	case u.Err == nil && len(u.Pending) == 0:
 		line(term.Green, "ok", "no events")
@@ -184,7 +185,7 @@ func eventEnv(cloud imds.Cloud, e imds.Event) []string {
 	env := []string{"CLOUDMETA_CLOUD=" + string(cloud)}
 	for _, f := range []field{
 		{"ID", e.ID}, {"KIND", e.Kind}, {"CODE", e.Code}, {"DESCRIPTION", e.Description},
-		{"NOT_BEFORE", stamp(e.NotBefore)}, {"NOT_AFTER", stamp(e.NotAfter)}, {"STARTED", e.Started},
+		{"NOT_BEFORE", formatTime(e.NotBefore)}, {"NOT_AFTER", formatTime(e.NotAfter)}, {"STARTED", e.Started},
 	} {
 		env = append(env, "CLOUDMETA_EVENT_"+f.name+"="+term.Truncate(withoutNUL(fmt.Sprint(f.value)), maxValue))
 	}

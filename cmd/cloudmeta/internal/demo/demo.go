@@ -62,6 +62,7 @@ func Run(ctx context.Context, w io.Writer, style term.Style, trace *imds.Trace) 
 	})
 }
 
+// hideVariables unsets the variables that would affect the scenes' clients.
 func hideVariables() (restore func()) {
 	hidden := make(map[string]string)
 	for _, entry := range os.Environ() {
@@ -104,7 +105,7 @@ func play(ctx context.Context, w io.Writer, style term.Style, trace *imds.Trace,
 		}
 		for step := range s.steps {
 			scene.OK, scene.Steps = scene.OK && !step.Unexpected, append(scene.Steps, step)
-			if ctx.Err() == nil { // after that every call fails, and says nothing of the client
+			if ctx.Err() == nil { // once it has ended every call fails, through no fault of the client
 				writeStep(w, style, step)
 			}
 		}

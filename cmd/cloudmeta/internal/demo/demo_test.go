@@ -18,7 +18,7 @@ func TestWrongOutcomeFailsItsScene(t *testing.T) {
 			{"a provider that is not disabled", func(ctx context.Context, s *stage) { lostToken(ctx, s, aws.Provider(nil)) }},
 			{"never ends", func(ctx context.Context, s *stage) {
 				<-ctx.Done()
-				s.ok(ctx.Err())
+				s.noError(ctx.Err())
 			}},
 		})
 		if !scenes[0].OK || scenes[1].OK || scenes[2].OK || strings.Count(out.String(), "UNEXPECTED") != 2 {

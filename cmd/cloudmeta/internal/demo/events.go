@@ -25,17 +25,17 @@ func spotNotices(ctx context.Context, s *stage) {
 		{imds.Azure, "Azure", imdstest.NewAzure(), 30 * time.Second},
 		{imds.GCP, "GCP", imdstest.NewGCP(), 30 * time.Second},
 	} {
-		c := s.keep(cloudmeta.Detect(ctx, s.options(cloud.server, imds.Options{})))
+		c := s.closeLater(cloudmeta.Detect(ctx, s.options(cloud.server, imds.Options{})))
 		if c == nil {
 			return
 		}
 		next := s.watch(ctx, c)
-		if _, ok := next(sighted); !ok {
+		if _, ok := next(feedsHealthy); !ok {
 			return
 		}
 		sleep(ctx, 400*time.Millisecond) // notices do not come in step with polls
 		published := time.Now()
-		if _, err := cloud.server.Preempt(cloud.notice); !s.ok(err) {
+		if _, err := cloud.server.Preempt(cloud.notice); !s.noError(err) {
 			return
 		}
 		s.service("%s takes the machine back", cloud.name)
@@ -43,7 +43,7 @@ func spotNotices(ctx context.Context, s *stage) {
 		if !ok {
 			return
 		}
-		s.saw(c.Cloud() == cloud.id && isOurPreemption(u), "%s %s, heard after %s", c.Cloud(), describeUpdate(u), term.Duration(time.Since(published)))
+		s.expect(c.Cloud() == cloud.id && isOurPreemption(u), "%s %s, heard after %s", c.Cloud(), describeUpdate(u), term.Duration(time.Since(published)))
 	}
 }
 
@@ -56,7 +56,7 @@ func slowEvents(ctx context.Context, s *stage) {
 		return
 	}
 	first, err := c.Credentials(ctx, nil)
-	if !s.ok(err) {
+	if !s.noError(err) {
 		return
 	}
 	s.service("holds the first events request for %s (shortened from 24s)", term.Duration(hold))
@@ -65,34 +65,34 @@ func slowEvents(ctx context.Context, s *stage) {
 	if !ok {
 		return
 	}
-	s.saw(u.Err != nil && len(u.Pending) == 0, "%s: neither an event nor \"none\"", describeUpdate(u))
+	s.expect(u.Err != nil && len(u.Pending) == 0, "%s: neither an event nor \"none\"", describeUpdate(u))
 	token, err := c.Credentials(ctx, nil)
-	if !s.ok(err) {
+	if !s.noError(err) {
 		return
 	}
 	fetched := requestsTo(server, "/token")
-	s.saw(fetched == 1 && token.AccessToken.Reveal() == first.AccessToken.Reveal(),
+	s.expect(fetched == 1 && token.AccessToken.Reveal() == first.AccessToken.Reveal(),
 		"still has its token, which expires %s (%s in all)", term.Relative(token.Expires), term.Count(fetched, "request"))
-	if _, ok = next(sighted); !ok {
+	if _, ok = next(feedsHealthy); !ok {
 		return
 	}
 
-	if _, err := server.Publish(imdstest.Event{Code: "Preempt", Resources: []string{"neighbour"}}); !s.ok(err) {
+	if _, err := server.Publish(imdstest.Event{Code: "Preempt", Resources: []string{"neighbour"}}); !s.noError(err) {
 		return
 	}
 	s.service("answers at last, and evicts a neighbouring VM")
 	ours, err := c.Events(ctx, nil)
-	if !s.ok(err) {
+	if !s.noError(err) {
 		return
 	}
-	s.saw(len(ours) == 0, "%s for this VM", describeUpdate(imds.Update{Pending: ours}))
+	s.expect(len(ours) == 0, "%s for this VM", describeUpdate(imds.Update{Pending: ours}))
 
-	if _, err := server.Preempt(30 * time.Second); !s.ok(err) {
+	if _, err := server.Preempt(30 * time.Second); !s.noError(err) {
 		return
 	}
 	s.service("evicts this VM")
 	if u, ok = next(hasAdded); ok {
-		s.saw(isOurPreemption(u), "%s", describeUpdate(u))
+		s.expect(isOurPreemption(u), "%s", describeUpdate(u))
 	}
 }
 
@@ -107,19 +107,19 @@ func lostToken(ctx context.Context, s *stage, disabled imds.Provider) {
 	s.service("is off limits: AWS_EC2_METADATA_DISABLED=true")
 	_, err := off.Instance(ctx)
 	sent := len(server.Requests())
-	s.saw(errors.Is(err, imds.ErrDisabled) && sent == 0, "error %q, with %s sent", imds.ErrorKind(err), term.Count(sent, "request"))
+	s.expect(errors.Is(err, imds.ErrDisabled) && sent == 0, "error %q, with %s sent", imds.ErrorKind(err), term.Count(sent, "request"))
 
 	next := s.watch(ctx, c)
-	if _, ok := next(sighted); !ok {
+	if _, ok := next(feedsHealthy); !ok {
 		return
 	}
 	server.RevokeTokens()
 	s.service("is allowed again, and revokes the session token in mid-run")
 	id, err := c.Get(ctx, idPath)
-	if !s.ok(err) {
+	if !s.noError(err) {
 		return
 	}
-	s.saw(string(id) == server.Machine().ID, "notices nothing, and reads %s", id)
+	s.expect(string(id) == server.Machine().ID, "notices nothing, and reads %s", id)
 
 	server.Inject(imdstest.Fault{Effect: imdstest.HopLimit()})
 	server.RevokeTokens()
@@ -127,20 +127,20 @@ func lostToken(ctx context.Context, s *stage, disabled imds.Provider) {
 	short, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()
 	if _, err = c.Get(short, idPath); err == nil {
-		s.saw(false, "a read worked without a token")
+		s.expect(false, "a read worked without a token")
 		return
 	}
-	s.saw(errors.Is(err, aws.ErrHopLimit), "%s; hint: %s", failure.Cause(err), failure.Of(err).Hint)
-	if _, ok := next(blind); !ok {
+	s.expect(errors.Is(err, aws.ErrHopLimit), "%s; hint: %s", failure.Cause(err), failure.Of(err).Hint)
+	if _, ok := next(feedsUnknown); !ok {
 		return
 	}
 
 	server.Heal()
-	if _, err := server.Preempt(2 * time.Minute); !s.ok(err) {
+	if _, err := server.Preempt(2 * time.Minute); !s.noError(err) {
 		return
 	}
 	s.service("heals, and takes the machine back")
 	if u, ok := next(hasAdded); ok {
-		s.saw(isOurPreemption(u), "%s, on the same watch", describeUpdate(u))
+		s.expect(isOurPreemption(u), "%s, on the same watch", describeUpdate(u))
 	}
 }

@@ -31,7 +31,7 @@ func lostAddress(ctx context.Context, s *stage) {
 		return
 	}
 	n, err := c.Network(ctx)
-	if !s.saw(hasAddress(server, n, err) && !n.Stale, "%s", describeNetwork(n, err)) {
+	if !s.expect(hasAddress(server, n, err) && !n.Stale, "%s", describeNetwork(n, err)) {
 		return
 	}
 	s.service("gives silence, 429, 500, an empty list (shortened from 11h)")
@@ -42,7 +42,7 @@ func lostAddress(ctx context.Context, s *stage) {
 		sleep(ctx, 600*time.Millisecond) // within Azure's rate limit
 		remove := server.Inject(imdstest.Fault{Effect: effect})
 		n, err = c.Network(ctx)
-		s.saw(hasAddress(server, n, err) && n.Stale, "%s", describeNetwork(n, err))
+		s.expect(hasAddress(server, n, err) && n.Stale, "%s", describeNetwork(n, err))
 		remove()
 	}
 	s.service("heals")
@@ -50,7 +50,7 @@ func lostAddress(ctx context.Context, s *stage) {
 		sleep(ctx, 600*time.Millisecond)
 		n, err = c.Network(ctx)
 	}
-	s.saw(hasAddress(server, n, err), "%s", describeNetwork(n, err))
+	s.expect(hasAddress(server, n, err), "%s", describeNetwork(n, err))
 }
 
 func configDrive(ctx context.Context, s *stage) {
@@ -63,7 +63,7 @@ func configDrive(ctx context.Context, s *stage) {
 	host := fstest.MapFS{}
 	for _, path := range []string{"/openstack/latest/meta_data.json", "/openstack/latest/network_data.json"} {
 		data, err := nova.Get(ctx, path)
-		if !s.ok(err) {
+		if !s.noError(err) {
 			return
 		}
 		host["mnt/config"+path] = &fstest.MapFile{Data: data}
@@ -71,17 +71,17 @@ func configDrive(ctx context.Context, s *stage) {
 
 	server.Inject(imdstest.Fault{Effect: imdstest.Status(http.StatusServiceUnavailable)})
 	s.service("is down from the start; the machine has a config drive")
-	c := s.keep(cloudmeta.Detect(ctx, s.options(server, imds.Options{Host: host})))
+	c := s.closeLater(cloudmeta.Detect(ctx, s.options(server, imds.Options{Host: host})))
 	if c == nil {
 		return
 	}
 	instance, err := c.Instance(ctx)
-	if !s.ok(err) {
+	if !s.noError(err) {
 		return
 	}
-	s.saw(instance.ID == server.Machine().ID, "%s instance %q, from the drive", c.Cloud(), instance.Name)
+	s.expect(instance.ID == server.Machine().ID, "%s instance %q, from the drive", c.Cloud(), instance.Name)
 	n, err := c.Network(ctx)
-	s.saw(hasAddress(server, n, err) && n.Stale, "%s", describeNetwork(n, err))
+	s.expect(hasAddress(server, n, err) && n.Stale, "%s", describeNetwork(n, err))
 }
 
 func slowBoot(ctx context.Context, s *stage) {
@@ -99,11 +99,11 @@ func slowBoot(ctx context.Context, s *stage) {
 	}
 	s.service("refuses, gives 410, gives partial answers (shortened: 2 each)")
 	n, err := c.Network(ctx)
-	if !s.ok(err) {
+	if !s.noError(err) {
 		return
 	}
 	failures := len(causes)
-	s.saw(hasAddress(server, n, err) && len(slices.Compact(causes)) >= 3, "%s, after one call rode out %s", describeNetwork(n, err), term.Count(failures, "failure"))
+	s.expect(hasAddress(server, n, err) && len(slices.Compact(causes)) >= 3, "%s, after one call rode out %s", describeNetwork(n, err), term.Count(failures, "failure"))
 }
 
 // A brokenResolver is a network on which every name lookup fails.
@@ -123,18 +123,18 @@ func (b *brokenResolver) RoundTrip(r *http.Request) (*http.Response, error) {
 func noDNS(ctx context.Context, s *stage) {
 	network := &brokenResolver{next: imdstest.NewAzure()}
 	s.service("is up, but every name lookup on the node fails")
-	c := s.keep(cloudmeta.Detect(ctx, s.options(network, imds.Options{})))
+	c := s.closeLater(cloudmeta.Detect(ctx, s.options(network, imds.Options{})))
 	if c == nil {
 		return
 	}
 	token, err := c.Credentials(ctx, nil)
-	if !s.ok(err) {
+	if !s.noError(err) {
 		return
 	}
 	instance, err := c.Instance(ctx)
-	if !s.ok(err) {
+	if !s.noError(err) {
 		return
 	}
 	lookups := int(network.lookups.Load())
-	s.saw(lookups == 0 && token.AccessToken.Reveal() != "", "reads %s VM %q and a token, with %s", c.Cloud(), instance.Name, term.Count(lookups, "lookup"))
+	s.expect(lookups == 0 && token.AccessToken.Reveal() != "", "reads %s VM %q and a token, with %s", c.Cloud(), instance.Name, term.Count(lookups, "lookup"))
 }

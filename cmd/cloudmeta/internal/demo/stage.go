@@ -17,7 +17,7 @@ import (
 	"github.com/cloudmeta/cloudmeta/imds/imdstest"
 )
 
-// A stage is what one scene plays on.
+// A stage records the steps of one scene, and cleans up after it.
 type stage struct {
 	start    time.Time
 	trace    *imds.Trace
@@ -40,14 +40,15 @@ func (s *stage) service(format string, args ...any) {
 	s.step("service", false, fmt.Sprintf(format, args...))
 }
 
-// saw records a result of the client, and returns whether it is the right one.
-func (s *stage) saw(expected bool, format string, args ...any) bool {
+// expect records a result of the client, marked as unexpected unless the condition
+// holds. It returns the condition.
+func (s *stage) expect(expected bool, format string, args ...any) bool {
 	s.step("handler", !expected, fmt.Sprintf(format, args...))
 	return expected
 }
 
-// ok records an error, if there is one, and returns whether there is none.
-func (s *stage) ok(err error) bool { return err == nil || s.saw(false, "%v", err) }
+// noError reports whether err is nil, and otherwise records it as unexpected.
+func (s *stage) noError(err error) bool { return err == nil || s.expect(false, "%v", err) }
 
 // options keeps a client away from the machine's network and files.
 func (s *stage) options(transport http.RoundTripper, o imds.Options) *imds.Options {
@@ -61,13 +62,15 @@ func (s *stage) options(transport http.RoundTripper, o imds.Options) *imds.Optio
 	return &o
 }
 
-// client returns nil, having recorded why, if there can be none.
+// client returns a new client, or records the error and returns nil.
 func (s *stage) client(p imds.Provider, transport http.RoundTripper, o imds.Options) *imds.Client {
-	return s.keep(imds.New(p, s.options(transport, o)))
+	return s.closeLater(imds.New(p, s.options(transport, o)))
 }
 
-func (s *stage) keep(c *imds.Client, err error) *imds.Client {
-	if !s.ok(err) {
+// closeLater returns c, and closes it when the scene ends. If err is not nil, it
+// records that and returns nil.
+func (s *stage) closeLater(c *imds.Client, err error) *imds.Client {
+	if !s.noError(err) {
 		return nil
 	}
 	s.cleanups = append(s.cleanups, func() { _ = c.Close() })
@@ -85,17 +88,17 @@ func (s *stage) watch(ctx context.Context, c *imds.Client) func(wanted func(imds
 			if !more {
 				err = errors.New("the watch has ended")
 			}
-			if !s.ok(err) || wanted(u) {
+			if !s.noError(err) || wanted(u) {
 				return u, err == nil
 			}
 		}
 	}
 }
 
-func anyUpdate(imds.Update) bool  { return true }
-func sighted(u imds.Update) bool  { return u.Err == nil }
-func blind(u imds.Update) bool    { return u.Err != nil }
-func hasAdded(u imds.Update) bool { return len(u.Added) > 0 }
+func anyUpdate(imds.Update) bool      { return true }
+func feedsHealthy(u imds.Update) bool { return u.Err == nil }
+func feedsUnknown(u imds.Update) bool { return u.Err != nil }
+func hasAdded(u imds.Update) bool     { return len(u.Added) > 0 }
 
 func isOurPreemption(u imds.Update) bool {
 	return len(u.Pending) == 1 && u.Pending[0].Kind == imds.KindPreempt && !u.Pending[0].Foreign

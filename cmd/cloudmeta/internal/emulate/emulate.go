@@ -163,8 +163,9 @@ func (e *Emulator) Play(ctx context.Context, log func(string)) {
 
 // LogRequests logs each request shortly after it arrives, until ctx ends.
 func (e *Emulator) LogRequests(ctx context.Context, log func(string)) {
-	const settle = 100 * time.Millisecond // by then most have their answer
-	for logged := (time.Time{}); ctx.Err() == nil; {
+	const settle = 100 * time.Millisecond // by then most requests have their answer
+	var logged time.Time                  // requests up to this time have been logged
+	for ctx.Err() == nil {
 		upTo := time.Now()
 		select {
 		case <-time.After(settle):

@@ -7,7 +7,7 @@ import (
 	"github.com/cloudmeta/cloudmeta/imds/imdstest"
 )
 
-// A Scenario is a ready-made story.
+// A Scenario is a named set of events, faults and changes to the machine.
 type Scenario struct {
 	Name, About string
 
@@ -16,7 +16,7 @@ type Scenario struct {
 	edit           func(*imdstest.Machine)
 }
 
-// Scenarios lists them all.
+// Scenarios returns the values of --scenario.
 func Scenarios() []Scenario {
 	return []Scenario{
 		{Name: "preempt", About: "a Spot notice after 10 s", events: []string{"preempt,after=10s"}},

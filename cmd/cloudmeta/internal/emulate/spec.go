@@ -31,7 +31,8 @@ func parseEvent(text string) (event, error) {
 			return nil
 		},
 	})
-	if e.code = code; err == nil && (code == "" || strings.Contains(code, "=")) {
+	e.code = code
+	if err == nil && (code == "" || strings.Contains(code, "=")) {
 		err = failure.Usage("as in preempt,after=10s", "it must start with the event's code")
 	}
 	return e, inFlag("--event", text, err)
@@ -80,7 +81,8 @@ func (f *fault) parseEffect(text string) (err error) {
 	var d time.Duration
 	var code int
 	name, value, hasValue := strings.Cut(text, "=")
-	switch f.effect = name; {
+	f.effect = name
+	switch {
 	case plainEffects[text] != nil:
 		f.Effect = plainEffects[text]()
 	case name == "delay":
@@ -107,9 +109,11 @@ func parseSpec(text string, setters map[string]func(string) error) (head string,
 	for _, part := range parts[1:] {
 		key, value, _ := strings.Cut(part, "=")
 		set := setters[strings.ToLower(strings.TrimSpace(key))]
-		if value = strings.TrimSpace(value); set == nil {
+		value = strings.TrimSpace(value)
+		if set == nil {
 			return "", failure.Usage(failure.Choose(slices.Sorted(maps.Keys(setters))...), "unknown key %q", key)
-		} else if value == "" {
+		}
+		if value == "" {
 			return "", failure.Usage("", "%s needs a value", key)
 		}
 		if err := set(value); err != nil {
@@ -137,6 +141,7 @@ func numberInto(n *int, least, most int) func(string) error {
 	}
 }
 
+// inFlag returns a usage error that names the flag and the value that err is about.
 func inFlag(flag, text string, err error) error {
 	if err == nil {
 		return nil

@@ -34,7 +34,7 @@ func Usage(hint, format string, args ...any) *Failure {
 	return &Failure{Kind: KindUsage, Message: fmt.Sprintf(format, args...), Hint: hint}
 }
 
-// Choose is the hint that lists valid choices.
+// Choose returns a hint that lists the valid choices.
 func Choose(choices ...string) string { return "choose from " + strings.Join(choices, ", ") }
 
 // Of describes err, and returns nil for nil.
@@ -42,11 +42,14 @@ func Of(err error) *Failure {
 	if err == nil {
 		return nil
 	}
-	if f := (*Failure)(nil); errors.As(err, &f) {
+	var f *Failure
+	if errors.As(err, &f) {
 		return f
 	}
-	f := &Failure{Kind: imds.ErrorKind(err), Message: err.Error()}
-	if e := (*imds.Error)(nil); errors.As(err, &e) {
+	f = &Failure{Kind: imds.ErrorKind(err), Message: err.Error()}
+	var e *imds.Error
+	if errors.As(err, &e) {
+		// Move the hint out of the message, into its own field.
 		bare := *e
 		bare.Hint = ""
 		f.Message, f.Hint = strings.Replace(f.Message, e.Error(), bare.Error(), 1), e.Hint
@@ -60,10 +63,11 @@ func Of(err error) *Failure {
 	return f
 }
 
-// Cause returns err's text without the call, the path and the hint, for where
-// room is short.
+// Cause returns err's text without the call, the path and the hint, for places
+// that have little room.
 func Cause(err error) string {
-	if e := (*imds.Error)(nil); errors.As(err, &e) {
+	var e *imds.Error
+	if errors.As(err, &e) {
 		err = &imds.Error{Err: e.Err, Status: e.Status}
 	}
 	text := strings.ReplaceAll(err.Error(), ": context deadline exceeded", "")
@@ -72,7 +76,8 @@ func Cause(err error) string {
 
 // Status returns the HTTP status behind err, or 0.
 func Status(err error) int {
-	if e := (*imds.Error)(nil); errors.As(err, &e) {
+	var e *imds.Error
+	if errors.As(err, &e) {
 		return e.Status
 	}
 	return 0

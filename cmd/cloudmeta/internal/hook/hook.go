@@ -26,21 +26,24 @@ type Runner struct {
 	// Act handles an event. After an error it is called again, for as long as the
 	// event is pending.
 	Act func(context.Context, imds.Event) error
-	// Done hears how each call of Act ended, and of any pause before the next.
+	// Done is called after each call of Act. If that failed, pause is the time until
+	// the next.
 	Done func(e imds.Event, err error, pause time.Duration)
 
 	wg      sync.WaitGroup
 	mu      sync.Mutex
-	jobs    map[key]*job // of pending events
-	running map[key]bool // may outlast the event
+	jobs    map[key]*job // for the events that are pending
+	running map[key]bool // Act is under way, even if the event has since gone
 }
 
+// A key identifies an event.
 type key struct{ feed, id string }
 
+// A job is the outcome so far of acting on one event.
 type job struct {
 	succeeded bool
-	pause     time.Duration
-	notBefore time.Time
+	pause     time.Duration // the latest backoff
+	retryAt   time.Time
 }
 
 // Update starts what is due, and does not wait for it. It must be called every
@@ -51,7 +54,7 @@ func (r *Runner) Update(ctx context.Context, u imds.Update) {
 	if r.jobs == nil {
 		r.jobs, r.running = make(map[key]*job), make(map[key]bool)
 	}
-	// An ID can name a signal, which is a new event if it comes again.
+	// Some clouds use an ID again, so an event that comes back is a new one.
 	for _, e := range u.Removed {
 		delete(r.jobs, key{e.Feed, e.ID})
 	}
@@ -65,7 +68,7 @@ func (r *Runner) Update(ctx context.Context, u imds.Update) {
 			j = new(job)
 			r.jobs[k] = j
 		}
-		if !j.succeeded && !time.Now().Before(j.notBefore) {
+		if !j.succeeded && !time.Now().Before(j.retryAt) {
 			r.running[k] = true
 			r.wg.Go(func() { r.run(ctx, e, j) })
 		}
@@ -77,7 +80,7 @@ func (r *Runner) run(ctx context.Context, e imds.Event, j *job) {
 	r.mu.Lock()
 	delete(r.running, key{e.Feed, e.ID})
 	pause := min(max(2*j.pause, firstPause), longestPause)
-	*j = job{succeeded: err == nil, pause: pause, notBefore: time.Now().Add(pause)}
+	*j = job{succeeded: err == nil, pause: pause, retryAt: time.Now().Add(pause)}
 	r.mu.Unlock()
 	r.Done(e, err, pause)
 }

@@ -36,7 +36,7 @@ func Process(output *os.File) func(context.Context, Program) error {
 		}
 		err := cmd.Run()
 		if cmd.ProcessState != nil && cmd.ProcessState.Success() {
-			return nil // even if it was told to stop, or a child of its own holds the input open
+			return nil // Run also fails if the program was told to stop, or a child of it holds its input open
 		}
 		return err
 	}

@@ -31,6 +31,7 @@ func Options(o imds.Options) imds.Options {
 	return o
 }
 
+// latencyKey is the context key under which the trace hook stores a latency.
 type latencyKey struct{}
 
 // A Sample is the outcome of one request.
@@ -53,8 +54,8 @@ type Prober struct {
 	Every, Limit time.Duration
 }
 
-// Run hands over samples until ctx ends. A request under way at the end of span,
-// if that is not zero, is seen through.
+// Run calls each with every sample until ctx ends, or until span has passed if it
+// is not zero. A request that is under way when span passes is allowed to finish.
 func (p Prober) Run(ctx context.Context, span time.Duration, each func(Sample)) error {
 	for start := time.Now(); ; {
 		s := p.sample(ctx)
@@ -63,7 +64,7 @@ func (p Prober) Run(ctx context.Context, span time.Duration, each func(Sample)) 
 			return nil // cut short by us, not by the service
 		case kind == "invalid":
 			return s.Err
-		case kind == "throttled" && failure.Status(s.Err) == 0: // the client held it back
+		case kind == "throttled" && failure.Status(s.Err) == 0: // the client's rate limit kept it from being sent
 		default:
 			each(s)
 		}
@@ -89,7 +90,7 @@ func (p Prober) sample(ctx context.Context) Sample {
 	body = bytes.TrimSpace(body)
 	switch {
 	case !p.MustExist && errors.Is(err, imds.ErrNotFound):
-		s.Absent, s.Err = true, nil // as an idle event key is
+		s.Absent, s.Err = true, nil // an event path gives 404 while it is idle
 	case p.MustExist && err == nil && (len(body) == 0 || body[0] == '<'):
 		s.Err = &imds.Error{Status: http.StatusOK, Err: fmt.Errorf("%w: an empty body or a web page", imds.ErrMalformed)}
 	}

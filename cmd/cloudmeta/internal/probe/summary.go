@@ -17,7 +17,7 @@ import (
 const (
 	outcomeOK   = "ok"
 	outcomeSlow = "slow"
-	// slowAnswer is when the AWS SDK for Go gives up on one.
+	// slowAnswer is when the least patient vendor SDK gives up on a request.
 	slowAnswer = 500 * time.Millisecond
 )
 
@@ -43,7 +43,7 @@ type Summary struct {
 	Timeline []Span         `json:"timeline"`
 
 	latencies []time.Duration
-	latest    map[string]error // by kind
+	latest    map[string]error // the latest failure of each kind
 }
 
 // Latency has percentiles by nearest rank, in milliseconds.
@@ -62,9 +62,10 @@ type Span struct {
 	Requests int       `json:"requests"`
 }
 
-// Add takes in a sample.
+// Add counts a sample.
 func (s *Summary) Add(sample Sample) {
-	if s.Requests++; s.Failures == nil {
+	s.Requests++
+	if s.Failures == nil {
 		s.Failures, s.latest = make(map[string]int), make(map[string]error)
 	}
 	outcome := sample.outcome()
@@ -86,9 +87,10 @@ func (s *Summary) Add(sample Sample) {
 
 // Finish fills in Latency, and returns the commonest failure, if there was any.
 func (s *Summary) Finish() *failure.Failure {
-	if slices.Sort(s.latencies); len(s.latencies) > 0 {
+	slices.Sort(s.latencies)
+	if len(s.latencies) > 0 {
 		at := func(p int) float64 { return term.Milliseconds(s.percentile(p)) }
-		s.Latency = &Latency{at(0), at(50), at(90), at(99), at(100)}
+		s.Latency = &Latency{Min: at(0), P50: at(50), P90: at(90), P99: at(99), Max: at(100)}
 	}
 	if s.Failed == 0 {
 		return nil

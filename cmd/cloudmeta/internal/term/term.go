@@ -1,5 +1,5 @@
-// Package term formats text for an 80-column terminal, and keeps text from
-// elsewhere from steering it.
+// Package term formats text for an 80-column terminal, and escapes untrusted text
+// so that it cannot send the terminal commands.
 package term
 
 import (
@@ -15,7 +15,7 @@ import (
 const Width = 79
 
 // Escape writes control characters, invisible formatting and invalid UTF-8 as Go
-// escapes, so that text stays on one line and shows as what it is.
+// escapes, so that text stays on one line and hides nothing.
 func Escape(text string) string { return escape(text, "") }
 
 // EscapeLines is [Escape] for a document, whose line ends and tabs are kept.
@@ -70,7 +70,8 @@ func Wrap(text string, indent int) string {
 	return strings.Join(lines, "\n"+strings.Repeat(" ", indent))
 }
 
-// Duration rounds d to what a reader cares about.
+// Duration formats d with the precision that suits its size, as in "0.2ms",
+// "2.5s" or "1h30m".
 func Duration(d time.Duration) string {
 	switch {
 	case d < 10*time.Millisecond:

@@ -7,20 +7,20 @@ import (
 	"unicode"
 	"unicode/utf8"
 
+	"github.com/stretchr/testify/assert"
 	"pgregory.net/rapid"
 )
 
 func TestEscape(t *testing.T) {
-	for text, want := range map[string]string{
-		`plain "é" 日本 \`: `plain "é" 日本 \`, "a\r\n\tb": `a\r\n\tb`, "\x1b[2J\x7f": `\x1b[2J\x7f`, "\x9b\u009b\u202e": `\x9b\u009b\u202e`,
+	for _, tt := range []struct{ name, text, want string }{
+		{name: "printable text", text: `plain "é" 日本 \`, want: `plain "é" 日本 \`},
+		{name: "line ends and tabs", text: "a\r\n\tb", want: `a\r\n\tb`},
+		{name: "terminal commands", text: "\x1b[2J\x7f", want: `\x1b[2J\x7f`},
+		{name: "invalid and invisible", text: "\x9b\u009b\u202e", want: `\x9b\u009b\u202e`},
 	} {
-		if got := Escape(text); got != want {
-			t.Errorf("Escape(%q) = %q, want %q", text, got, want)
-		}
+		assert.Equal(t, tt.want, Escape(tt.text), tt.name)
 	}
-	if got := EscapeLines("a\r\n\tb\rc"); got != "a\n\tb\\rc" {
-		t.Errorf("EscapeLines gave %q", got)
-	}
+	assert.Equal(t, "a\n\tb\\rc", EscapeLines("a\r\n\tb\rc"))
 }
 
 func TestAnyBytesBecomeOneShortInertLine(t *testing.T) {
@@ -41,12 +41,19 @@ func TestWrap(t *testing.T) {
 }
 
 func TestDuration(t *testing.T) {
-	for text, want := range map[string]string{
-		"240us": "0.2ms", "250ms": "250ms", "1s": "1s", "2.54s": "2.5s", "30s": "30s", "10m": "10m", "119s": "1m59s",
-		"59m59s": "1h", "90m": "1h30m", "10h": "10h", "168h": "7d",
+	for d, want := range map[time.Duration]string{
+		240 * time.Microsecond:  "0.2ms",
+		250 * time.Millisecond:  "250ms",
+		time.Second:             "1s",
+		2540 * time.Millisecond: "2.5s",
+		30 * time.Second:        "30s",
+		119 * time.Second:       "1m59s",
+		10 * time.Minute:        "10m",
+		time.Hour - time.Second: "1h",
+		90 * time.Minute:        "1h30m",
+		10 * time.Hour:          "10h",
+		168 * time.Hour:         "7d",
 	} {
-		if d, _ := time.ParseDuration(text); Duration(d) != want {
-			t.Errorf("Duration(%s) = %s, want %s", text, Duration(d), want)
-		}
+		assert.Equal(t, want, Duration(d))
 	}
 }
