@@ -139,7 +139,8 @@ func TestDemo(t *testing.T) {
 		}
 		n.run("demo").exits(0).within(10*time.Second).fits80Columns().says(
 			"Incident 1", "Incident 2", "Incident 3", "Incident 4", "Incident 5", "shortened",
-			"aws event: preempt", "azure event: preempt", "gcp event: preempt", "from the drive", "hop limit", "All 7 scenes")
+			"aws event: preempt", "azure event: preempt", "gcp event: preempt", "from the drive", "hop limit",
+			"stale (timeout)", "stale (throttled, HTTP 429)", "stale (unavailable, HTTP 500)", "stale (malformed, HTTP 200)", "All 7 scenes")
 		n.run("demo -o json").exits(0).has("ok", true).has("scenes.#", 7).has("scenes.0.steps.1.actor", "handler")
 		n.run("demo --timeout 1s").exits(5).omits("UNEXPECTED")
 		if got := os.Getenv("AWS_EC2_METADATA_DISABLED"); got != "TRUE" || len(n.Requests()) > 0 {

@@ -44,6 +44,7 @@ func lostAddress(ctx context.Context, s *stage) {
 		n, err = c.Network(ctx)
 		s.expect(hasAddress(server, n, err) && n.Stale, "%s", describeNetwork(n, err))
 		remove()
+		server.DropConnections() // with no retries, the next read would wait for the hung request
 	}
 	s.service("heals")
 	for n.Stale && err == nil {
