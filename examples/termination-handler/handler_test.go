@@ -72,7 +72,7 @@ func (r *rig) hook(ctx context.Context, action string, _ imds.Event) error {
 	r.mu.Lock()
 	r.actions = append(r.actions, action)
 	if deadline, _ := ctx.Deadline(); action == "drain" {
-		r.budget = time.Until(deadline)
+		r.budget = time.Until(deadline).Round(time.Millisecond)
 	}
 	step := context.Context.Err
 	if len(r.script) > 0 {

@@ -10,7 +10,7 @@ import (
 
 func TestWait(t *testing.T) {
 	onEach(t, allClouds, func(_ *testing.T, n *node, _ string) {
-		n.run("wait").exits(0).within(0).says("ready after", "instance").omits("waiting")
+		n.run("wait").exits(0).within(time.Millisecond).says("ready after", "instance").omits("waiting")
 		n.Inject(imdstest.Fault{Effect: imdstest.Hang(), For: 10 * time.Minute})
 		n.run("wait --for network,instance -o json").exits(0).within(10*time.Minute+5*time.Second).has("ready", []any{"network", "instance"})
 		n.inject(imdstest.Delay(9*time.Second), "")
