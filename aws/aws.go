@@ -13,12 +13,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
 	"os"
 	"strings"
 	"time"
 
 	"github.com/cloudmeta/cloudmeta/imds"
+	"github.com/cloudmeta/cloudmeta/imds/kit"
 )
 
 const (
@@ -51,6 +51,8 @@ func Provider(opts *Options) imds.Provider {
 		Recognize: recognize,
 		Probe:     probe,
 		Proves:    proves,
+
+		SkipOnOtherClouds: true,
 
 		Source:                   imds.Source{Instance: instance, Network: network, Tags: tags, UserData: userData, SSHKeys: sshKeys},
 		Credentials:              credentials,
@@ -106,7 +108,7 @@ func probe(ctx context.Context, conn *imds.Conn) error {
 }
 
 func vouch(ctx context.Context, conn *imds.Conn) error {
-	check := onNotFound(imds.ErrNotFound, "EC2 always has this path, so a proxy is likely hiding it and more; try hostNetwork: true")
+	check := kit.OnNotFound(imds.ErrNotFound, "EC2 always has this path, so a proxy is likely hiding it and more; try hostNetwork: true")
 	_, err := imds.Fetch(ctx, conn, imds.Request{Path: documentPath, Check: check}, parseDocument)
 	return err
 }
@@ -119,15 +121,6 @@ func get(ctx context.Context, conn *imds.Conn, path string) ([]byte, error) {
 	return imds.Fetch(ctx, conn, imds.Request{Path: path, Raw: true}, (*imds.Response).Bytes)
 }
 
-// optional reads a path whose absence is no failure, but the zero value.
-func optional[T any](ctx context.Context, conn *imds.Conn, req imds.Request, parse func(*imds.Response) (T, error)) (T, error) {
-	value, err := imds.Fetch(ctx, conn, req, parse)
-	if errors.Is(err, imds.ErrNotFound) {
-		err = nil
-	}
-	return value, err
-}
-
 // listing parses a directory that has at least one entry.
 func listing(r *imds.Response) ([]string, error) {
 	lines, err := r.Lines()
@@ -135,14 +128,4 @@ func listing(r *imds.Response) ([]string, error) {
 		err = errors.New("a blank listing")
 	}
 	return lines, err
-}
-
-// onNotFound gives a 404 another meaning.
-func onNotFound(kind error, hint string) func(*imds.Response) error {
-	return func(r *imds.Response) error {
-		if r.Status == http.StatusNotFound {
-			return r.Fail(kind, hint)
-		}
-		return nil
-	}
 }

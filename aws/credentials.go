@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/cloudmeta/cloudmeta/imds"
+	"github.com/cloudmeta/cloudmeta/imds/kit"
 )
 
 const rolesPath = metaData + "iam/security-credentials/"
@@ -20,7 +21,7 @@ func credentials(ctx context.Context, conn *imds.Conn, opts imds.CredentialsOpti
 	if cmp.Or(opts.ClientID, opts.ObjectID, opts.ResourceID, opts.ServiceAccount) != "" {
 		return imds.Credentials{}, fmt.Errorf("%w: an EC2 instance has one role, so no identity can be chosen", imds.ErrInvalid)
 	}
-	noRole := onNotFound(imds.ErrNoIdentity, "attach an instance profile with an IAM role")
+	noRole := kit.OnNotFound(imds.ErrNoIdentity, "attach an instance profile with an IAM role")
 	// The role can be swapped at any time, so its name is read again each time.
 	role, err := imds.Fetch(ctx, conn, imds.Request{Path: rolesPath, Check: noRole}, parseRole)
 	if err != nil {
@@ -63,15 +64,16 @@ func parseKeys(r *imds.Response) (imds.Credentials, error) {
 	if doc.AccessKeyID == "" || doc.SecretAccessKey == "" || doc.Token == "" || doc.Expiration.IsZero() {
 		return imds.Credentials{}, errors.New("the credentials lack a key, the token or the expiry")
 	}
+	expires := kit.Expiry(r, doc.Expiration)
 	// New keys are promised only five minutes before the old ones expire. They
 	// usually come hours earlier, and taking them then leaves more for an outage.
-	refreshAt := doc.Expiration.Add(-5 * time.Minute)
+	refreshAt := expires.Add(-5 * time.Minute)
 	if hourly := r.Sent.Add(time.Hour); hourly.Before(refreshAt) {
 		refreshAt = hourly
 	}
 	return imds.Credentials{
 		AccessKeyID: doc.AccessKeyID, SecretAccessKey: imds.NewSecret(doc.SecretAccessKey), SessionToken: imds.NewSecret(doc.Token),
-		Expires: doc.Expiration, RefreshAt: refreshAt,
+		Expires: expires, RefreshAt: refreshAt,
 	}, nil
 }
 

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/cloudmeta/cloudmeta/imds"
+	"github.com/cloudmeta/cloudmeta/imds/kit"
 )
 
 // The names of the event feeds.
@@ -34,16 +35,10 @@ func feeds() []imds.Feed {
 	}
 }
 
-// parseTime returns the zero time for what it cannot read: an event with an
-// unknown time is still an event.
+// parseTime reads a JSON value of any type, so that an odd one costs only the time.
 func parseTime(value any) time.Time {
 	text, _ := value.(string)
-	for _, layout := range [...]string{time.RFC3339, "2 Jan 2006 15:04:05 GMT"} {
-		if t, err := time.Parse(layout, text); err == nil {
-			return t.UTC()
-		}
-	}
-	return time.Time{}
+	return kit.ParseTime(text, "2 Jan 2006 15:04:05 GMT")
 }
 
 func parseSpot(r *imds.Response) ([]imds.Event, error) {
@@ -118,8 +113,8 @@ func pollMaintenance(ctx context.Context, conn *imds.Conn) ([]imds.Event, error)
 		}
 		return entries, err
 	})
-	if len(entries) > imds.MaxEvents {
-		return nil, fmt.Errorf("%w: over the limit of %d events", imds.ErrMalformed, imds.MaxEvents)
+	if err := kit.CheckLimit(len(entries), imds.MaxEvents, "events"); err != nil {
+		return nil, err
 	}
 	var events []imds.Event
 	for i, raw := range entries {

@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/cloudmeta/cloudmeta/imds"
+	"github.com/cloudmeta/cloudmeta/imds/kit"
 )
 
 const macsPath = metaData + "network/interfaces/macs/"
@@ -44,8 +45,8 @@ func network(ctx context.Context, conn *imds.Conn, found func(imds.Network)) err
 	if err != nil {
 		return err
 	}
-	if len(macs) > imds.MaxInterfaces {
-		return fmt.Errorf("%w: over the limit of %d interfaces", imds.ErrMalformed, imds.MaxInterfaces)
+	if err := kit.CheckLimit(len(macs), imds.MaxInterfaces, "interfaces"); err != nil {
+		return err
 	}
 	w := &walk{conn: conn, found: found}
 	for _, mac := range macs {
@@ -58,7 +59,7 @@ func network(ctx context.Context, conn *imds.Conn, found func(imds.Network)) err
 	var privateDNS, publicDNS string
 	for key, value := range map[string]*string{"local-hostname": &privateDNS, "public-hostname": &publicDNS} {
 		group.Go(func() (err error) {
-			*value, err = optional(ctx, conn, imds.Request{Path: metaData + key, AllowEmpty: true}, (*imds.Response).Text)
+			*value, err = kit.Optional(imds.Fetch(ctx, conn, imds.Request{Path: metaData + key, AllowEmpty: true}, (*imds.Response).Text))
 			return err
 		})
 	}
@@ -85,7 +86,7 @@ func network(ctx context.Context, conn *imds.Conn, found func(imds.Network)) err
 // requests are rationed.
 func (w *walk) readInterface(ctx context.Context, n *nic) error {
 	dir := macsPath + n.mac + "/"
-	leaves, err := optional(ctx, w.conn, imds.Request{Path: dir}, listing)
+	leaves, err := kit.Optional(imds.Fetch(ctx, w.conn, imds.Request{Path: dir}, listing))
 	if err != nil {
 		return err
 	}
@@ -119,7 +120,7 @@ func (w *walk) readIndex(ctx context.Context, req imds.Request, into *int, absen
 }
 
 func (w *walk) readAddresses(ctx context.Context, req imds.Request, into *[]netip.Addr) error {
-	ips, err := optional(ctx, w.conn, req, parseAddresses)
+	ips, err := kit.Optional(imds.Fetch(ctx, w.conn, req, parseAddresses))
 	if err == nil {
 		w.learn(func() { *into = ips })
 	}

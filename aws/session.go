@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/cloudmeta/cloudmeta/imds"
+	"github.com/cloudmeta/cloudmeta/imds/kit"
 )
 
 // ErrHopLimit means that the service answers reads, but its answers to token
@@ -80,15 +81,7 @@ func tryRead(ctx context.Context, conn *imds.Conn, header http.Header) (status i
 		}
 		return nil
 	}}, parseDocument)
-	return statusOf(err), err
-}
-
-func statusOf(err error) int {
-	var e *imds.Error
-	if errors.As(err, &e) {
-		return e.Status
-	}
-	return 0
+	return kit.Status(err), err
 }
 
 func afterSilence(ctx context.Context, conn *imds.Conn, tokenRequired bool) error {
@@ -105,7 +98,7 @@ func afterSilence(ctx context.Context, conn *imds.Conn, tokenRequired bool) erro
 }
 
 func afterRefusal(ctx context.Context, conn *imds.Conn, tokenRequired bool, cause error) error {
-	refusal := &imds.Error{Path: tokenPath, Status: statusOf(cause), Attempts: 1}
+	refusal := &imds.Error{Path: tokenPath, Status: kit.Status(cause), Attempts: 1}
 	refusal.Err = fmt.Errorf("%w: no IMDSv2 token was given", imds.ErrDenied)
 	switch refusal.Status {
 	case http.StatusForbidden, http.StatusNotFound, http.StatusMethodNotAllowed:

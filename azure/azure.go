@@ -19,6 +19,7 @@ import (
 	"time"
 
 	"github.com/cloudmeta/cloudmeta/imds"
+	"github.com/cloudmeta/cloudmeta/imds/kit"
 )
 
 // Options configure the provider. A nil pointer is the default.
@@ -61,6 +62,8 @@ func Provider(opts *Options) imds.Provider {
 		// The vendor's name would fit any Hyper-V guest.
 		Recognize: func(d imds.DMI) bool { return d.ChassisAssetTag == "7783-7084-3265-9085-8269-3286-77" },
 		Probe:     a.probe,
+
+		SkipOnOtherClouds: true,
 
 		Source:      imds.Source{Instance: a.readInstance, Network: a.network, Tags: a.tags, UserData: a.userData, SSHKeys: a.sshKeys},
 		Credentials: credentials,
@@ -108,13 +111,13 @@ func (p *provider) probe(ctx context.Context, conn *imds.Conn) error {
 		}
 		return doc.Compute, err
 	}
-	c, err := imds.Fetch(ctx, conn, p.instance.request(p.instance.version), parse)
+	c, err := imds.Fetch(ctx, conn, p.instance.onlyVersion(p.instance.version), parse)
 	if err == nil && c.Name != "" {
 		_, _ = imds.Shared(ctx, conn, computeKey, computeAge, func(context.Context, *imds.Conn) (compute, error) { return c, nil })
 	}
 	// Unlike a read, a probe takes 404 on both versions for an answer.
 	if errors.Is(err, errVersion) {
-		_, err = imds.Fetch(ctx, conn, p.instance.request(p.instance.older), parse)
+		_, err = imds.Fetch(ctx, conn, p.instance.onlyVersion(p.instance.older), parse)
 	}
 	return err
 }
@@ -136,19 +139,11 @@ func (p *provider) get(ctx context.Context, conn *imds.Conn, path string) ([]byt
 	}
 	req.Raw = true
 	body, err := imds.Fetch(ctx, conn, req, (*imds.Response).Bytes)
-	if statusOf(err) == http.StatusBadRequest && strings.HasPrefix(path, p.instance.path+"/") {
+	if kit.Status(err) == http.StatusBadRequest && strings.HasPrefix(path, p.instance.path+"/") {
 		req.Query.Set("format", "text")
 		return imds.Fetch(ctx, conn, req, (*imds.Response).Bytes)
 	}
 	return body, err
-}
-
-func statusOf(err error) int {
-	var e *imds.Error
-	if errors.As(err, &e) {
-		return e.Status
-	}
-	return 0
 }
 
 // A scalar is a JSON string, number or boolean as text. Azure writes most as

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/cloudmeta/cloudmeta/imds"
+	"github.com/cloudmeta/cloudmeta/imds/kit"
 )
 
 // ErrSeveralIdentities means that the VM has more than one user-assigned
@@ -79,7 +80,7 @@ func parseToken(r *imds.Response, asked imds.CredentialsOptions) (imds.Credentia
 		return imds.Credentials{}, err
 	}
 	// expires_in counts from issuance, which for a cached token was hours ago.
-	token := imds.Credentials{AccessToken: imds.NewSecret(doc.AccessToken), Identity: doc.ClientID, Expires: parseExpiry(doc.ExpiresOn)}
+	token := imds.Credentials{AccessToken: imds.NewSecret(doc.AccessToken), Identity: doc.ClientID, Expires: kit.Expiry(r, parseExpiry(doc.ExpiresOn))}
 	differs := func(asked, got string) bool { return asked != "" && got != "" && !strings.EqualFold(asked, got) }
 	switch {
 	case doc.AccessToken == "" || token.Expires.IsZero():
@@ -99,17 +100,7 @@ func parseExpiry(value scalar) time.Time {
 	if seconds, err := strconv.ParseUint(string(value), 10, 36); err == nil {
 		return time.Unix(int64(seconds), 0).UTC()
 	}
-	return parseTime(string(value), time.RFC3339, "01/02/2006 15:04:05", "01/02/2006 15:04:05 -07:00", time.DateTime)
-}
-
-// parseTime returns the zero time for what it cannot read.
-func parseTime(text string, layouts ...string) time.Time {
-	for _, layout := range layouts {
-		if t, err := time.Parse(layout, text); err == nil {
-			return t.UTC()
-		}
-	}
-	return time.Time{}
+	return kit.ParseTime(string(value), "01/02/2006 15:04:05", "01/02/2006 15:04:05 -07:00", time.DateTime)
 }
 
 func attest(ctx context.Context, conn *imds.Conn, opts imds.AttestOptions) (imds.Attestation, error) {

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/cloudmeta/cloudmeta/imds"
+	"github.com/cloudmeta/cloudmeta/imds/kit"
 )
 
 // FeedScheduledEvents is the name of Azure's one event feed.
@@ -29,9 +30,9 @@ func (p *provider) pollEvents(ctx context.Context, conn *imds.Conn) ([]imds.Even
 	if err != nil {
 		return nil, err
 	}
-	entries, err := fetch(ctx, conn, p.events, parseEventList)
-	if len(entries) > imds.MaxEvents {
-		return nil, fmt.Errorf("%w: over the limit of %d events", imds.ErrMalformed, imds.MaxEvents)
+	entries, err := fetchVersioned(ctx, conn, p.events, parseEventList)
+	if err := kit.CheckLimit(len(entries), imds.MaxEvents, "events"); err != nil {
+		return nil, err
 	}
 	var events []imds.Event
 	for i, raw := range entries {
@@ -78,7 +79,7 @@ func parseEvent(raw []byte, ownName string) (_ imds.Event, ok bool) {
 	event := imds.Event{
 		ID:   cmp.Or(e.EventID, e.EventType+"-"+strings.Join(e.Resources, "-")),
 		Kind: kind(e.EventType), Code: e.EventType, Description: e.Description,
-		NotBefore: parseTime(string(e.NotBefore), "Mon, 2 Jan 2006 15:04:05 GMT", time.RFC3339),
+		NotBefore: kit.ParseTime(string(e.NotBefore), "Mon, 2 Jan 2006 15:04:05 GMT"),
 		Started:   strings.EqualFold(e.EventStatus, "Started"),
 		Resources: e.Resources, Foreign: !ours, Raw: raw,
 		Approvable: ours && e.EventID != "" && strings.EqualFold(e.EventStatus, "Scheduled"),

@@ -44,7 +44,7 @@ const (
 
 func (p *provider) compute(ctx context.Context, conn *imds.Conn) (compute, error) {
 	return imds.Shared(ctx, conn, computeKey, computeAge, func(ctx context.Context, conn *imds.Conn) (compute, error) {
-		return fetch(ctx, conn, p.instance, parseCompute)
+		return fetchVersioned(ctx, conn, p.instance, parseCompute)
 	})
 }
 

@@ -5,7 +5,6 @@ import (
 	"context"
 	"encoding/hex"
 	"errors"
-	"fmt"
 	"net"
 	"net/http"
 	"net/netip"
@@ -13,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/cloudmeta/cloudmeta/imds"
+	"github.com/cloudmeta/cloudmeta/imds/kit"
 )
 
 // A mapping is a private address, with its public one if it has one.
@@ -29,7 +29,7 @@ type topology struct {
 }
 
 func (p *provider) network(ctx context.Context, conn *imds.Conn, found func(imds.Network)) error {
-	t, err := fetch(ctx, conn, p.instance, func(r *imds.Response) (topology, error) {
+	t, err := fetchVersioned(ctx, conn, p.instance, func(r *imds.Response) (topology, error) {
 		t, err := parseTopology(r)
 		if addresses := t.addresses(); len(addresses) > 0 {
 			found(imds.Network{Addresses: addresses})
@@ -39,8 +39,8 @@ func (p *provider) network(ctx context.Context, conn *imds.Conn, found func(imds
 	if err != nil {
 		return err
 	}
-	if len(t.nics) > imds.MaxInterfaces {
-		return fmt.Errorf("%w: over the limit of %d interfaces", imds.ErrMalformed, imds.MaxInterfaces)
+	if err := kit.CheckLimit(len(t.nics), imds.MaxInterfaces, "interfaces"); err != nil {
+		return err
 	}
 
 	// A Standard SKU public address appears only here. A failure leaves it

@@ -36,8 +36,9 @@ func isVersionError(r *imds.Response) bool {
 	return r.Status == http.StatusNotFound || r.Status == http.StatusBadRequest && bytes.Contains(r.Body, []byte("newest-versions"))
 }
 
-// request fails with errVersion if the service may not know the version.
-func (a *api) request(version string) imds.Request {
+// onlyVersion returns a request that fails with errVersion if the service may not
+// know the version.
+func (a *api) onlyVersion(version string) imds.Request {
 	req := request(a.path, version)
 	req.Check = func(r *imds.Response) error {
 		if isVersionError(r) {
@@ -48,60 +49,58 @@ func (a *api) request(version string) imds.Request {
 	return req
 }
 
-var errNeitherVersion = fmt.Errorf("%w: neither API version is known here", imds.ErrDenied)
-
-// lastResort takes a 404 to mean that the service is not ready. These paths
-// always exist, so it is never "no such thing", let alone "no events". After a
-// few it gives errNeitherVersion, for the pinned version to have another turn.
-func (a *api) lastResort() imds.Request {
-	req := request(a.path, a.older)
-	var notFound atomic.Int32
+// eitherVersion returns a request whose retries alternate between the two versions
+// while they are refused. It sets usedOlder to whether the older one answered.
+//
+// These paths always exist. A 404 on both versions means that the service is not
+// ready, and never "no such thing", let alone "no events".
+func (a *api) eitherVersion(older bool, usedOlder *atomic.Bool) *imds.Request {
+	req := request(a.path, a.version)
+	refused := isVersionError
+	if older {
+		req = request(a.path, a.older)
+		refused = func(r *imds.Response) bool { return r.Status == http.StatusNotFound }
+	}
 	req.Check = func(r *imds.Response) error {
-		if r.Status != http.StatusNotFound {
-			return check(r)
+		if refused(r) {
+			return r.Fail(imds.ErrUnavailable, "the service may still be starting, or this is not Azure")
 		}
-		if notFound.Add(1) > 2 {
-			return errNeitherVersion
+		if r.Status == http.StatusOK {
+			usedOlder.Store(older)
 		}
-		e := r.Fail(imds.ErrUnavailable, "the service may still be starting, or this is not Azure")
-		e.RetryAfter = time.Second
-		return e
+		return check(r)
 	}
-	return req
+	req.Instead = func(r *imds.Response) *imds.Request {
+		if !refused(r) {
+			return nil
+		}
+		return a.eitherVersion(!older, usedOlder)
+	}
+	return &req
 }
 
-func fetch[T any](ctx context.Context, conn *imds.Conn, a *api, parse func(*imds.Response) (T, error)) (T, error) {
-	for {
-		value, err := fetchEither(ctx, conn, a, parse)
-		if !errors.Is(err, errNeitherVersion) {
-			return value, err
-		}
-		a.steppedDown.Store(nil)
-	}
-}
-
-func fetchEither[T any](ctx context.Context, conn *imds.Conn, a *api, parse func(*imds.Response) (T, error)) (T, error) {
-	if a.current() == a.older {
-		return imds.Fetch(ctx, conn, a.lastResort(), parse)
-	}
-	value, refusal := imds.Fetch(ctx, conn, a.request(a.version), parse)
-	if !errors.Is(refusal, errVersion) {
-		return value, refusal
-	}
-	value, err := imds.Fetch(ctx, conn, a.lastResort(), parse)
-	if err != nil {
+// fetchVersioned reads the API's path in the newer of its versions that the service
+// has, and remembers which that is.
+func fetchVersioned[T any](ctx context.Context, conn *imds.Conn, a *api, parse func(*imds.Response) (T, error)) (T, error) {
+	var usedOlder atomic.Bool
+	wasOlder := a.current() == a.older
+	value, err := imds.Fetch(ctx, conn, *a.eitherVersion(wasOlder, &usedOlder), parse)
+	switch {
+	case err != nil || usedOlder.Load() == wasOlder:
 		return value, err
+	case wasOlder:
+		a.steppedDown.Store(nil)
+		return value, nil
 	}
-	if statusOf(refusal) == http.StatusNotFound {
-		// A service that was starting gave 404 too, and the older version says less.
-		ctx, cancel := context.WithTimeout(ctx, time.Second)
-		defer cancel()
-		var better T
-		if better, refusal = imds.Fetch(ctx, conn, a.request(a.version), parse); refusal == nil {
-			return better, nil
-		}
+	// A service that was starting would have refused the pinned version too. The
+	// older one says less, so ask once more before settling for it.
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	better, err := imds.Fetch(ctx, conn, a.onlyVersion(a.version), parse)
+	if err == nil {
+		return better, nil
 	}
-	if errors.Is(refusal, errVersion) {
+	if errors.Is(err, errVersion) {
 		now := time.Now()
 		a.steppedDown.Store(&now)
 	}

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/cloudmeta/cloudmeta/imds"
+	"github.com/cloudmeta/cloudmeta/imds/kit"
 )
 
 // refreshAhead is inside the last four or five minutes, before which the server
@@ -23,12 +24,12 @@ const refreshAhead = 225 * time.Second
 
 func accountRequest(account, leaf string, query url.Values) imds.Request {
 	req := request("instance/service-accounts/"+account+"/"+leaf, query)
-	check := onNotFound(imds.ErrNoIdentity, "attach the service account to the VM, or on GKE bind it to the pod's")
+	noIdentity := kit.OnNotFound(imds.ErrNoIdentity, "attach the service account to the VM, or on GKE bind it to the pod's")
 	req.Check = func(r *imds.Response) error {
 		if r.Status == http.StatusForbidden {
 			return r.Fail(imds.ErrDenied, "on GKE, grant the pod's service account roles/iam.workloadIdentityUser on Google's")
 		}
-		return check(r)
+		return cmp.Or(noIdentity(r), checkFlavor(r))
 	}
 	return req
 }
@@ -47,7 +48,7 @@ func credentials(ctx context.Context, conn *imds.Conn, opts imds.CredentialsOpti
 		req.Query = url.Values{"scopes": {strings.Join(opts.Scopes, ",")}, "enforce_scopes": {"true"}}
 	}
 	token, err := fetch(ctx, conn, req, parseToken)
-	if statusOf(err) == http.StatusBadRequest && req.Query != nil && errors.Is(requireVM(ctx, conn), ErrHidden) {
+	if kit.Status(err) == http.StatusBadRequest && req.Query != nil && errors.Is(requireVM(ctx, conn), ErrHidden) {
 		// GKE and Cloud Run honour the list by itself, and may not know the switch.
 		req.Query.Del("enforce_scopes")
 		token, err = fetch(ctx, conn, req, parseToken)

@@ -27,51 +27,50 @@ const (
 
 // A signal is a key that announces one event at most.
 type signal struct {
-	key   string
-	query url.Values
-	hold  time.Duration // the longest that the server may hold a long poll
-	check func(*imds.Response) error
-	parse func(*imds.Response) ([]imds.Event, error)
+	request imds.Request
+	hold    time.Duration // the longest that the server may hold a long poll
+	parse   func(*imds.Response) ([]imds.Event, error)
 }
 
 func feeds() []imds.Feed {
 	feed := func(name string, interval time.Duration, s signal) imds.Feed {
 		return imds.Feed{Name: name, Interval: interval, Poll: s.poll, Wait: s.wait}
 	}
+	upcoming := request("instance/upcoming-maintenance", url.Values{"alt": {"json"}})
+	upcoming.Check = checkUpcoming
 	return []imds.Feed{
-		feed(FeedPreempted, 2*time.Second, signal{"preempted", nil, 10 * time.Second, checkVisible, parsePreempted}),
-		// Only reading this very key arms the warning; its directory does not.
-		feed(FeedMaintenanceEvent, 5*time.Second, signal{"maintenance-event", nil, time.Minute, checkVisible, parseMaintenance}),
-		feed(FeedUpcomingMaintenance, 5*time.Second, signal{"upcoming-maintenance", url.Values{"alt": {"json"}}, time.Minute, checkUpcoming, parseUpcoming}),
-		feed(FeedShutdownDetails, 5*time.Second, signal{"shutdown-details/", recursive(), time.Minute, checkFlavor, parseShutdown}),
+		feed(FeedPreempted, 2*time.Second, signal{requiredKey("instance/preempted", nil), 10 * time.Second, parsePreempted}),
+		// Google warns of a migration only if this very key has been read. Its directory does not count.
+		feed(FeedMaintenanceEvent, 5*time.Second, signal{requiredKey("instance/maintenance-event", nil), time.Minute, parseMaintenance}),
+		feed(FeedUpcomingMaintenance, 5*time.Second, signal{upcoming, time.Minute, parseUpcoming}),
+		feed(FeedShutdownDetails, 5*time.Second, signal{request("instance/shutdown-details/", recursive()), time.Minute, parseShutdown}),
 	}
 }
 
 func (s signal) poll(ctx context.Context, conn *imds.Conn) ([]imds.Event, error) {
-	events, _, err := s.read(ctx, conn, s.query)
+	events, _, err := s.read(ctx, conn, s.request)
 	return events, err
 }
 
 func (s signal) wait(ctx context.Context, conn *imds.Conn, etag string) ([]imds.Event, string, error) {
-	query := url.Values{
+	req := imds.Request{Path: s.request.Path, Header: s.request.Header, Check: s.request.Check}
+	req.Query = url.Values{
 		"wait_for_change": {"true"},
 		"last_etag":       {cmp.Or(etag, "0")}, // 0 never matches, so the answer comes at once
 		"timeout_sec":     {strconv.Itoa(int(s.hold.Seconds()))},
 	}
-	maps.Copy(query, s.query)
+	maps.Copy(req.Query, s.request.Query)
 	// The server should be the one to end the poll: waits that are cut off pile up there.
 	ctx, cancel := context.WithTimeout(ctx, s.hold+5*time.Second)
 	defer cancel()
-	return s.read(ctx, conn, query)
+	return s.read(ctx, conn, req)
 }
 
-func (s signal) read(ctx context.Context, conn *imds.Conn, query url.Values) (_ []imds.Event, etag string, _ error) {
+func (s signal) read(ctx context.Context, conn *imds.Conn, req imds.Request) (_ []imds.Event, etag string, _ error) {
 	type state struct {
 		events []imds.Event
 		etag   string
 	}
-	req := request("instance/"+s.key, query)
-	req.Check = s.check
 	got, err := fetch(ctx, conn, req, func(r *imds.Response) (state, error) {
 		events, err := s.parse(r)
 		return state{events, r.Header.Get("ETag")}, err

@@ -8,15 +8,18 @@
 package gcp
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net/http"
 	"net/url"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/cloudmeta/cloudmeta/imds"
+	"github.com/cloudmeta/cloudmeta/imds/kit"
 )
 
 const root = "/computeMetadata/v1/"
@@ -40,6 +43,8 @@ func Provider(_ *Options) imds.Provider {
 		// The vendor's name would fit a Chromebook too.
 		Recognize: func(d imds.DMI) bool { return d.ProductName == "Google Compute Engine" || d.ProductName == "Google" },
 		Probe:     probe,
+
+		SkipOnOtherClouds: true,
 
 		Source:      imds.Source{Instance: instance, Network: network, Tags: tags, UserData: userData, SSHKeys: sshKeys},
 		Credentials: credentials,
@@ -69,53 +74,38 @@ func checkFlavor(r *imds.Response) error {
 	return nil
 }
 
-// onNotFound gives a 404 another meaning.
-func onNotFound(kind error, hint string) func(*imds.Response) error {
-	return func(r *imds.Response) error {
-		if r.Status == http.StatusNotFound {
-			return r.Fail(kind, hint)
-		}
-		return checkFlavor(r)
-	}
+// requiredKey returns the request for a key that every VM has. A 404 for it is asked
+// again, because it would otherwise say that the VM's keys are hidden.
+func requiredKey(key string, query url.Values) imds.Request {
+	req := request(key, query)
+	hidden := kit.OnNotFound(ErrHidden, "run the pod with hostNetwork: true, to reach the VM's own metadata server")
+	req.Check = func(r *imds.Response) error { return cmp.Or(hidden(r), checkFlavor(r)) }
+	return repeatOn(req, http.StatusForbidden, http.StatusNotFound)
 }
 
-// checkVisible is for keys that every VM has.
-var checkVisible = onNotFound(ErrHidden, "run the pod with hostNetwork: true, to reach the VM's own metadata server")
-
-// fetch asks again after a 403, which a broken connection can cause.
+// fetch sends a request. A broken connection can cause a 403, so that is asked again.
 func fetch[T any](ctx context.Context, conn *imds.Conn, req imds.Request, parse func(*imds.Response) (T, error)) (T, error) {
-	value, err := imds.Fetch(ctx, conn, req, parse)
-	if statusOf(err) == http.StatusForbidden {
-		return imds.Fetch(ctx, conn, req, parse)
+	if req.Instead == nil {
+		req = repeatOn(req, http.StatusForbidden)
 	}
-	return value, err
+	return imds.Fetch(ctx, conn, req, parse)
 }
 
-// optional reads a key whose absence is no failure, but the zero value.
-func optional[T any](ctx context.Context, conn *imds.Conn, req imds.Request, parse func(*imds.Response) (T, error)) (T, error) {
-	value, err := fetch(ctx, conn, req, parse)
-	if errors.Is(err, imds.ErrNotFound) {
-		err = nil
+// repeatOn returns a request that is sent a second time after one of the statuses.
+func repeatOn(req imds.Request, statuses ...int) imds.Request {
+	second := req
+	req.Instead = func(r *imds.Response) *imds.Request {
+		if slices.Contains(statuses, r.Status) {
+			return &second
+		}
+		return nil
 	}
-	return value, err
-}
-
-func statusOf(err error) int {
-	if err == nil {
-		return 0
-	}
-	var e *imds.Error
-	if errors.As(err, &e) {
-		return e.Status
-	}
-	return 0
+	return req
 }
 
 // requireVM fails with ErrHidden unless this is the VM's own server.
 func requireVM(ctx context.Context, conn *imds.Conn) error {
-	req := request("instance/scheduling/preemptible", nil)
-	req.Check = checkVisible
-	_, err := fetch(ctx, conn, req, (*imds.Response).Text)
+	_, err := fetch(ctx, conn, requiredKey("instance/scheduling/preemptible", nil), (*imds.Response).Text)
 	return err
 }
 

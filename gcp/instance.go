@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/cloudmeta/cloudmeta/imds"
+	"github.com/cloudmeta/cloudmeta/imds/kit"
 )
 
 // instance reads leaves, because the whole tree holds every script and secret.
@@ -38,13 +39,13 @@ func instance(ctx context.Context, conn *imds.Conn) (imds.Instance, error) {
 		{"instance/image", &in.Image, true},
 		{"instance/scheduling/preemptible", &preemptible, true},
 	} {
-		read, req := fetch[string], request(leaf.key, nil)
-		if leaf.optional {
-			read = optional[string]
-		}
+		req := request(leaf.key, nil)
 		req.AllowEmpty = leaf.value == &in.Image // a VM made from a disk or snapshot has none
 		group.Go(func() (err error) {
-			*leaf.value, err = read(ctx, conn, req, (*imds.Response).Text)
+			*leaf.value, err = fetch(ctx, conn, req, (*imds.Response).Text)
+			if leaf.optional && errors.Is(err, imds.ErrNotFound) {
+				return nil
+			}
 			return err
 		})
 	}
@@ -75,7 +76,7 @@ func attributes(ctx context.Context, conn *imds.Conn) (instance, project map[str
 	if instance, err = fetch(ctx, conn, request("instance/attributes/", recursive()), parse); err != nil {
 		return nil, nil, err
 	}
-	project, err = optional(ctx, conn, request("project/attributes/", recursive()), parse)
+	project, err = kit.Optional(fetch(ctx, conn, request("project/attributes/", recursive()), parse))
 	return instance, project, err
 }
 
@@ -114,7 +115,7 @@ func userData(ctx context.Context, conn *imds.Conn) ([]byte, error) {
 			return nil, err
 		}
 	}
-	encoding, err := optional(ctx, conn, request("instance/attributes/user-data-encoding", nil), (*imds.Response).Text)
+	encoding, err := kit.Optional(fetch(ctx, conn, request("instance/attributes/user-data-encoding", nil), (*imds.Response).Text))
 	if err != nil || encoding != "base64" {
 		return data, err
 	}
@@ -153,12 +154,5 @@ func expired(key string) bool {
 	return terms.ExpireOn != "" && !parseTime(terms.ExpireOn).After(time.Now())
 }
 
-// parseTime returns the zero time for what it cannot read.
-func parseTime(text string) time.Time {
-	for _, layout := range [...]string{time.RFC3339, "2006-01-02T15:04:05-0700"} {
-		if t, err := time.Parse(layout, text); err == nil {
-			return t.UTC()
-		}
-	}
-	return time.Time{}
-}
+// parseTime also reads a zone without a colon, as in the expiry of an SSH key.
+func parseTime(text string) time.Time { return kit.ParseTime(text, "2006-01-02T15:04:05-0700") }

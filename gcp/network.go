@@ -9,11 +9,11 @@ import (
 	"strings"
 
 	"github.com/cloudmeta/cloudmeta/imds"
+	"github.com/cloudmeta/cloudmeta/imds/kit"
 )
 
 func network(ctx context.Context, conn *imds.Conn, found func(imds.Network)) error {
-	req := request("instance/network-interfaces/", recursive())
-	req.Check = checkVisible
+	req := requiredKey("instance/network-interfaces/", recursive())
 	addresses, err := fetch(ctx, conn, req, func(r *imds.Response) ([]imds.Address, error) {
 		addresses, err := parseInterfaces(r)
 		if len(addresses) > 0 {
@@ -24,7 +24,7 @@ func network(ctx context.Context, conn *imds.Conn, found func(imds.Network)) err
 	if err != nil {
 		return err
 	}
-	hostname, err := optional(ctx, conn, request("instance/hostname", nil), (*imds.Response).Text)
+	hostname, err := kit.Optional(fetch(ctx, conn, request("instance/hostname", nil), (*imds.Response).Text))
 	if err != nil {
 		return err
 	}

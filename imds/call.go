@@ -9,233 +9,186 @@ import (
 	"github.com/cloudmeta/cloudmeta/imds/internal/flight"
 )
 
-// A call is a piece of a provider's work, which identical calls share.
+// A call is a piece of a provider's work. Identical calls that overlap share one
+// run of it, which is called a flight.
 type call struct {
-	op   string
-	arg  string // with op and lane, identifies the work
-	lane *lane
-	work func(context.Context, *Conn) (any, error)
-	// onTrouble, if set, hears of each failure or silence while the work goes on.
-	onTrouble func(*Error)
+	op    string
+	arg   string // with op and class, identifies the work
+	class *requestClass
+	work  func(context.Context, *Conn) (any, error)
 }
 
-func (cl call) key() flight.Key { return flight.Key{Lane: cl.lane.name, Op: cl.op, Arg: cl.arg} }
+func (cl call) key() flight.Key { return flight.Key{Class: cl.class.name, Op: cl.op, Arg: cl.arg} }
 
-// deadline is the end of a call's budget.
-func (c *Client) deadline(ctx context.Context) time.Time {
-	if deadline, ok := ctx.Deadline(); ok {
-		return deadline
+// asWork makes a call's work of one of a provider's functions, which may be nil.
+func asWork[T any](read func(context.Context, *Conn) (T, error)) func(context.Context, *Conn) (any, error) {
+	if read == nil {
+		return nil
 	}
-	return time.Now().Add(c.timeout)
-}
-
-// do takes a call through the breaker to its flight, and waits until the
-// deadline, if that is not zero. With an error, it may return a partial value.
-func (c *Client) do(ctx context.Context, deadline time.Time, cl call) (any, error) {
-	breaker, key, start := cl.lane.breaker, cl.key(), time.Now()
-	if !cl.lane.gated || cl.lane.pacer.Holding() {
-		breaker = nil // a pacer that holds requests back is doing its job already
-	}
-	ticket, cause := breaker.Admit(key)
-	if cause != nil {
-		e := c.fail(cl.op, cause)
-		e.Err = fmt.Errorf("%w; last failure: %w", ErrCircuitOpen, e.Err)
-		return nil, e
-	}
-	defer breaker.Done(key, ticket)
-
-	f := c.join(ctx, cl)
-	if f == nil {
-		return nil, c.fail(cl.op, ErrClosed)
-	}
-	defer func() {
-		// A caller with a deadline cannot afford to see the flight out.
-		if f.Leave() && deadline.IsZero() {
-			<-f.Done()
+	return func(ctx context.Context, conn *Conn) (any, error) {
+		value, err := read(ctx, conn)
+		if err != nil {
+			return nil, err
 		}
-	}()
-	value, err := c.await(ctx, f, deadline, func(p flight.Progress) bool {
-		if p.Cause != nil || p.Attempts > 1 {
-			e := c.fail(cl.op, explain(p, nil))
-			if !p.Paced {
-				breaker.Failure(start, e)
-			}
-			if cl.onTrouble != nil {
-				cl.onTrouble(e)
-			}
-		}
-		return true
-	})
-	if err == nil {
-		breaker.Success()
 		return value, nil
 	}
-	e := c.fail(cl.op, err)
-	// Time behind our own rate limit says nothing about the service.
-	if p, _ := f.Progress(); retryable(e) && !errors.Is(e, context.Canceled) && !p.Paced {
-		cause := *e
-		cause.Err = notTheCallers(e.Err)
-		breaker.Failure(start, &cause)
-	}
-	return value, e
 }
 
-// do is Client.do for a value of known type.
-func do[T any](ctx context.Context, c *Client, cl call) (T, error) {
-	return typed[T](c.do(ctx, c.deadline(ctx), cl))
-}
-
+// typed gives a call's result its type back.
 func typed[T any](value any, err error) (T, error) {
 	t, _ := value.(T)
 	return t, err
 }
 
-// A job is a call's work, with the Conn that it will use.
-type job struct {
-	conn Conn
-	work func(context.Context, *Conn) (any, error)
+// A waiter is how one caller waits for a flight. The zero waiter waits for as long
+// as its context lasts.
+type waiter struct {
+	// deadline, if set, returns when to give up.
+	deadline func(flight.Progress) time.Time
+	// onChange, if set, is told when a request meets trouble or has to wait.
+	onChange func(flight.Request)
 }
 
-func (j *job) Run(ctx context.Context, f *flight.Flight) (any, error) {
-	j.conn.flight = f
-	return j.work(ctx, &j.conn)
-}
-
-// join returns nil if the client is closed.
-func (c *Client) join(ctx context.Context, cl call) *flight.Flight {
-	return c.group.Join(ctx, cl.key(), &job{Conn{client: c, op: cl.op, lane: cl.lane}, cl.work})
-}
-
-// await waits for a flight's result. It shows each step of progress to follow,
-// which returns false to stop waiting.
-func (c *Client) await(ctx context.Context, f *flight.Flight, deadline time.Time, follow func(flight.Progress) bool) (any, error) {
-	var expired <-chan time.Time
-	if own, ok := ctx.Deadline(); !deadline.IsZero() && (!ok || deadline.Before(own)) {
-		timer := time.NewTimer(time.Until(deadline))
-		defer timer.Stop()
-		expired = timer.C
+// budgetOf returns how long a call may take.
+func (c *Client) budgetOf(ctx context.Context) time.Duration {
+	if deadline, ok := ctx.Deadline(); ok {
+		return time.Until(deadline)
 	}
+	return c.options.Timeout
+}
+
+// newWaiter returns the waiter for a call of the user's that begins now.
+func (c *Client) newWaiter(ctx context.Context) waiter {
+	deadline, ok := ctx.Deadline()
+	if !ok {
+		deadline = time.Now().Add(c.options.Timeout)
+	}
+	return waiter{deadline: func(flight.Progress) time.Time { return deadline }}
+}
+
+// reporting returns a waiter that also passes each failure or silence to onTrouble.
+func (w waiter) reporting(onTrouble func(error)) waiter {
+	outer := w.onChange
+	w.onChange = func(r flight.Request) {
+		if outer != nil {
+			outer(r)
+		}
+		if r.InTrouble() {
+			onTrouble(explain(r, nil))
+		}
+	}
+	return w
+}
+
+// do takes a call through the circuit breaker to its flight, and waits for the
+// result. With an error, it may return a partial value.
+func (c *Client) do(ctx context.Context, w waiter, cl call) (any, error) {
+	// A limiter that is backing off protects the service already.
+	if cl.class.gated && !cl.class.limiter.BackingOff() {
+		done, cause := cl.class.breaker.Admit(cl.key())
+		if cause != nil {
+			e := c.wrapError(cl.op, cause)
+			e.Err = fmt.Errorf("%w; last failure: %w", ErrCircuitOpen, e.Err)
+			return nil, e
+		}
+		defer done()
+	}
+	value, err := c.share(ctx, w, cl, cl.key())
+	if err != nil {
+		return value, c.wrapError(cl.op, err)
+	}
+	return value, nil
+}
+
+// share joins the call's flight, or starts it, and waits for the result. Caller is
+// the call that the breaker holds responsible for the flight's failures.
+func (c *Client) share(ctx context.Context, w waiter, cl call, caller flight.Key) (_ any, err error) {
+	f := c.flights.Join(ctx, cl.key(), func(ctx context.Context, f *flight.Flight) (any, error) {
+		return cl.work(ctx, &Conn{client: c, op: cl.op, class: cl.class, caller: caller, flight: f})
+	})
+	if f == nil {
+		return nil, ErrClosed
+	}
+	defer func() {
+		var reason error
+		if errors.Is(err, ErrTimeout) && !errors.Is(err, context.Canceled) {
+			reason = errWaitersTimedOut
+		}
+		// The client's own goroutines wait for a cancelled flight to exit, so that
+		// none outlives a watch. A caller with a deadline does not.
+		if f.Leave(reason) && w.deadline == nil {
+			<-f.Done()
+		}
+	}()
+	return c.await(ctx, w, f)
+}
+
+// await waits until the flight ends or the waiter gives up. A waiter that gives up
+// gets the flight's latest failure as the cause.
+func (c *Client) await(ctx context.Context, w waiter, f *flight.Flight) (any, error) {
 	for {
 		p, changed := f.Progress()
-		if !follow(p) || !deadline.IsZero() && !p.Resume.Before(deadline) {
-			return p.Partial, explain(p, nil)
+		if w.onChange != nil {
+			w.onChange(p.Request)
 		}
-		var end error
+		if ctx.Err() != nil {
+			return p.Partial, explain(p.Request, contextError(ctx))
+		}
+		var expired <-chan time.Time
+		if w.deadline != nil {
+			deadline := w.deadline(p)
+			switch own, _ := ctx.Deadline(); {
+			case !p.Request.Resume.Before(deadline): // The next attempt would come too late.
+				return p.Partial, explain(p.Request, nil)
+			case deadline.Equal(own): // The context will say when.
+			case time.Until(deadline) <= 0:
+				return p.Partial, explain(p.Request, ErrTimeout)
+			default:
+				expired = time.After(time.Until(deadline))
+			}
+		}
 		select {
-		case <-changed:
-			continue
 		case <-f.Done():
-			return c.result(f)
-		case <-c.group.Closed():
+			return c.resultOf(f)
+		case <-c.flights.Closed():
 			return nil, ErrClosed
+		case <-changed:
 		case <-expired:
-			end = ErrTimeout
 		case <-ctx.Done():
-			end = contextCause(ctx.Err())
-		}
-		select {
-		case <-f.Done(): // an answer at the last moment still counts
-			return c.result(f)
-		default:
-			p, _ = f.Progress()
-			return p.Partial, explain(p, end)
 		}
 	}
 }
 
-func (c *Client) result(f *flight.Flight) (any, error) {
+func (c *Client) resultOf(f *flight.Flight) (any, error) {
 	value, err := f.Result()
 	switch {
 	case err == nil:
 		return value, nil
-	case c.group.IsClosed():
+	case c.flights.IsClosed():
 		return nil, ErrClosed
 	case value == nil:
 		p, _ := f.Progress()
 		value = p.Partial
 	}
-	e := asError(err)
-	e.Err = notTheCallers(e.Err)
+	e := toError(err)
+	e.Err = hideContextErr(e.Err)
 	return value, e
 }
 
 var errPaced = fmt.Errorf("%w: waiting to stay under the service's rate limit", ErrThrottled)
 
-// explain says why work has no result yet. End is what ended the wait, or nil.
-func explain(p flight.Progress, end error) *Error {
-	e := &Error{Path: p.Path}
+// explain says why a request has no answer yet. End is what ended the wait, or nil.
+func explain(r flight.Request, end error) *Error {
+	e := &Error{Path: r.Path, Err: end}
 	switch {
-	case p.Cause != nil:
-		e = asError(p.Cause)
-	case p.Paced:
-		e.Err = errPaced
+	case r.Cause != nil:
+		e = toError(r.Cause)
+		e.Err = joinCauses(e.Err, end)
+	case r.Paced:
+		e.Err = joinCauses(errPaced, end)
 	case end == nil:
 		e.Err = ErrTimeout
 	}
-	if e.Path == p.Path {
-		e.Attempts = max(e.Attempts, p.Attempts)
-	}
-	if e.Err == nil {
-		e.Err = end
-	} else if end != nil {
-		e.Err = also(e.Err, end)
-	}
+	e.Attempts = max(e.Attempts, r.Attempts)
 	return e
-}
-
-// transient reports whether err is a failure to get an answer, and not an answer.
-// Most such are retryable.
-func transient(err error) bool {
-	return errors.Is(err, ErrUnavailable) || errors.Is(err, ErrMalformed)
-}
-
-// follow waits for other shared work on behalf of conn's own flight, whose
-// waiters then see that work's progress.
-func (conn *Conn) follow(ctx context.Context, cl call) (any, error) {
-	f := conn.client.join(ctx, cl)
-	if f == nil {
-		return nil, ErrClosed
-	}
-	defer func() {
-		if f.Leave() {
-			<-f.Done()
-		}
-	}()
-	var passedOn error
-	value, err := conn.client.await(ctx, f, time.Time{}, func(p flight.Progress) bool {
-		if p.Path == "" {
-			return true
-		}
-		conn.flight.Announce(func(outer *flight.Progress) {
-			outer.Path, outer.Attempts, outer.Resume, outer.Paced = p.Path, p.Attempts, p.Resume, p.Paced
-			if p.Cause != nil || outer.Cause == passedOn { //nolint:errorlint // identity is meant
-				outer.Cause, passedOn = p.Cause, p.Cause
-			}
-		})
-		// The token's lane retries without limit, so a caller's limit is kept here.
-		failed := p.Cause != nil && p.Resume.After(time.Now())
-		return !failed || !cl.lane.opening || conn.lane.policy.MaxAttempts == 0
-	})
-	if err == nil {
-		conn.overcome(passedOn)
-	}
-	return value, err
-}
-
-// overcome withdraws a cause, unless another has taken its place.
-func (conn *Conn) overcome(cause error) {
-	if cause == nil {
-		return
-	}
-	conn.flight.Record(func(p *flight.Progress) {
-		if p.Cause == cause { //nolint:errorlint // identity is meant
-			p.Cause, p.Resume = nil, time.Time{}
-		}
-	})
-}
-
-// suspect gives waiters a cause for work that is still going on.
-func (conn *Conn) suspect(cause error) {
-	e := asError(cause)
-	conn.flight.Announce(func(p *flight.Progress) { p.Cause = e })
 }

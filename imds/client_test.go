@@ -161,7 +161,7 @@ func TestBreakersGateOnlyWhatTheyShould(t *testing.T) {
 		tb.Equal(t, tb.Is(t, tb.Err(client.Credentials(t.Context(), nil)), imds.ErrCircuitOpen).Status, 500)
 		tb.Must(client.Get(t.Context(), idPath))(t)
 
-		server.Inject(imdstest.Fault{Effect: imdstest.Status(500), Path: idPath})
+		server.Inject(imdstest.Fault{Effect: imdstest.Reset(), Path: idPath})
 		tb.Is(t, tb.Err(client.Get(t.Context(), idPath)), imds.ErrUnavailable)
 		tb.Is(t, tb.Err(client.Tags(t.Context())), imds.ErrCircuitOpen)
 		// A poll goes through, and its 404 shows that the service is up.

@@ -4,11 +4,11 @@ import (
 	"context"
 	"fmt"
 	"io/fs"
-	"net/http"
-	"net/url"
 	"time"
 
+	"github.com/cloudmeta/cloudmeta/imds/internal/cache"
 	"github.com/cloudmeta/cloudmeta/imds/internal/flight"
+	"github.com/cloudmeta/cloudmeta/imds/internal/session"
 )
 
 // A Conn is a provider's link to its client during one call. It is safe for
@@ -16,47 +16,23 @@ import (
 type Conn struct {
 	client *Client
 	op     string
-	lane   *lane
+	class  *requestClass
+	caller flight.Key // the call that the breaker holds responsible for failures
 	flight *flight.Flight
 
-	silence       *silence // set while a session is being opened
-	awaitIdentity bool     // ErrNoIdentity is retried
+	silence         *session.SilenceDetector // set while asking for a session token
+	retryNoIdentity bool
 }
 
 // Host returns the machine's root file system, which is nil for the real one.
 // It reports false if the machine must not be searched, because the client has
 // been pointed at another endpoint.
 func (conn *Conn) Host() (root fs.FS, ok bool) {
-	return conn.client.host, !conn.client.overridden
+	return conn.client.options.Host, conn.client.options.Endpoint == ""
 }
 
-// A Request is sent by [Fetch]. It must be safe to send more than once, even
-// at the same time.
-type Request struct {
-	// Method is GET by default.
-	Method string
-	// Path is from the service's root, and is not escaped. A "." or ".." segment
-	// is ErrInvalid.
-	Path   string
-	Query  url.Values
-	Header http.Header
-	Body   []byte
-
-	// AllowEmpty accepts an answer with no body, which is otherwise malformed.
-	AllowEmpty bool
-	// Raw accepts any body at all, even a web page.
-	Raw bool
-	// Check, if set, sees each answer first, whatever its status. It returns an
-	// error, usually from Response.Fail, where the cloud departs from the usual
-	// meaning of a status, and otherwise nil.
-	Check func(*Response) error
-}
-
-// maxShared bounds the keys of Shared, which a provider might take from input.
-const maxShared = 256
-
-// Shared returns a value that several of a provider's calls need. It calls
-// fetch unless the client has a value for key that is newer than maxAge, and
+// Shared is for providers. It returns a value that several of their calls need. It
+// calls fetch unless the client has a value for key that is newer than maxAge, and
 // calls that overlap share one fetch. Errors are not kept.
 //
 // A negative maxAge is for a fact that never changes: the first value stored is
@@ -64,48 +40,65 @@ const maxShared = 256
 // [CacheOptions]. A key must always be used with the same type, and callers
 // must not change the value.
 func Shared[T any](ctx context.Context, conn *Conn, key string, maxAge time.Duration, fetch func(context.Context, *Conn) (T, error)) (T, error) {
-	c := conn.client
-	cell, forever := c.shared.Add([]byte(key), maxShared), maxAge < 0
-	maxAge = min(maxAge, c.lifetimes.Instance, c.lifetimes.Network, c.lifetimes.Tags)
-	current := func() *held[any] {
-		if h := cell.held.Load(); h != nil && (forever || time.Now().Before(h.refreshAt)) {
-			return h
-		}
-		return nil
+	value, err := conn.sharedValue(ctx, key, maxAge, asWork(fetch))
+	t, ok := value.(T)
+	if err == nil && !ok && value != nil {
+		err = fmt.Errorf("%w: shared key %q holds a %T, not a %T", ErrInvalid, key, value, t)
 	}
-	if h := current(); h != nil {
-		return sharedValue[T](key, h.value)
+	return t, err
+}
+
+func (conn *Conn) sharedValue(ctx context.Context, key string, maxAge time.Duration, fetch func(context.Context, *Conn) (any, error)) (any, error) {
+	cell, lifetimes := conn.client.shared.Cell([]byte(key)), conn.client.options.Cache
+	forever, current := maxAge < 0, cell.Fresh
+	if forever {
+		current = cell.Load
+	}
+	if e := current(); e != nil {
+		return e.Value, nil
 	}
 	// The flight is named after the key alone, so that different calls share it.
-	op := conn.op
-	value, err := conn.follow(ctx, call{op: "shared", arg: key, lane: conn.lane, work: func(ctx context.Context, conn *Conn) (any, error) {
-		if h := current(); h != nil {
-			return h.value, nil
+	return conn.awaitShared(ctx, call{op: "shared", arg: key, class: conn.class, work: func(ctx context.Context, inner *Conn) (any, error) {
+		if e := current(); e != nil {
+			return e.Value, nil // Another flight ended just before this one began.
 		}
-		conn.op = op
-		value, err := fetch(ctx, conn)
+		inner.op = conn.op
+		value, err := fetch(ctx, inner)
 		if err != nil {
 			return nil, err
 		}
-		h := &held[any]{value: value, refreshAt: time.Now().Add(maxAge)}
+		e := &cache.Entry[any]{Value: value, RefreshAt: time.Now().Add(min(maxAge, lifetimes.Instance, lifetimes.Network, lifetimes.Tags))}
 		if !forever {
-			cell.held.Store(h)
-		} else if !cell.held.CompareAndSwap(nil, h) {
-			h = cell.held.Load()
+			cell.Store(e)
+		} else if !cell.StoreIfEmpty(e) {
+			value = cell.Load().Value
 		}
-		return h.value, nil
-	}})
-	if err != nil {
-		var zero T
-		return zero, err
-	}
-	return sharedValue[T](key, value)
+		return value, nil
+	}}, nil)
 }
 
-func sharedValue[T any](key string, value any) (T, error) {
-	t, ok := value.(T)
-	if !ok && value != nil {
-		return t, fmt.Errorf("%w: shared key %q holds a %T, not a %T", ErrInvalid, key, value, t)
+// awaitShared runs a call from inside another, as when a read needs the session
+// token. The outer call's waiters see the inner call's trouble as their own. If
+// giveUp is set, the wait ends as soon as it returns true.
+func (conn *Conn) awaitShared(ctx context.Context, cl call, giveUp func(flight.Request) bool) (any, error) {
+	t := conn.track()
+	defer t.end(ctx)
+	waitCtx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	var failure error
+	value, err := conn.client.share(waitCtx, waiter{onChange: func(inner flight.Request) {
+		inner.AnsweredAt = time.Time{} // A token, for one, does not show that reads work.
+		t.update(func(r *flight.Request) { *r = inner })
+		if giveUp != nil && failure == nil && giveUp(inner) {
+			failure = explain(inner, nil)
+			cancel()
+		}
+	}}, cl, conn.caller)
+	switch {
+	case err == nil:
+		conn.flight.NoteAnswer()
+	case failure != nil:
+		err = failure
 	}
-	return t, nil
+	return value, err
 }

@@ -36,12 +36,14 @@ var (
 	ErrInvalid error = &sentinel{"invalid", "invalid argument", nil}
 	// ErrDisabled means that configuration forbids any request.
 	ErrDisabled error = &sentinel{"disabled", "disabled by configuration", nil}
-	// ErrNotDetected means that none of the candidate clouds was found.
+	// ErrNotDetected means that none of the candidate clouds was found. If the error
+	// matches ErrUnavailable too, there may be one whose service is failing.
 	ErrNotDetected error = &sentinel{"not_detected", "no supported cloud detected", nil}
 	// ErrClosed means that the client was closed.
 	ErrClosed error = &sentinel{"closed", "client closed", nil}
 )
 
+// A sentinel is one of the errors above. It matches its parent too.
 type sentinel struct {
 	kind, text string
 	parent     error
@@ -93,24 +95,31 @@ type Error struct {
 }
 
 func (e *Error) Error() string {
+	// A provider may have wrapped one Error in text of its own. That one prints its
+	// details, so they are not printed twice.
+	inner := new(Error)
+	if !errors.As(e.Err, &inner) || inner == nil {
+		inner = new(Error)
+	}
 	var b strings.Builder
-	for _, part := range [...]string{strings.TrimSpace(string(e.Cloud) + " " + e.Op), printable(e.Path)} {
-		if part != "" {
-			b.WriteString(part + ": ")
-		}
+	if call := strings.TrimSpace(string(e.Cloud) + " " + e.Op); call != "" {
+		b.WriteString(call + ": ")
+	}
+	if e.Path != "" && e.Path != inner.Path {
+		b.WriteString(printable(e.Path) + ": ")
 	}
 	fmt.Fprint(&b, e.Err)
 	var details []string
-	if e.Status != 0 {
+	if e.Status != 0 && e.Status != inner.Status {
 		details = append(details, fmt.Sprint("HTTP ", e.Status))
 	}
-	if e.Attempts > 1 {
+	if e.Attempts > 1 && e.Attempts != inner.Attempts {
 		details = append(details, fmt.Sprint(e.Attempts, " attempts"))
 	}
 	if details != nil {
 		b.WriteString(" (" + strings.Join(details, ", ") + ")")
 	}
-	if e.Hint != "" {
+	if e.Hint != "" && e.Hint != inner.Hint {
 		b.WriteString("; hint: " + e.Hint)
 	}
 	return b.String()
@@ -118,58 +127,3 @@ func (e *Error) Error() string {
 
 // Unwrap returns the cause.
 func (e *Error) Unwrap() error { return e.Err }
-
-// asError returns err as an Error that the caller may edit.
-func asError(err error) *Error {
-	if e, ok := err.(*Error); ok { //nolint:errorlint // looking deeper would drop what wraps it
-		clone := *e
-		return &clone
-	}
-	e := &Error{Err: err}
-	if inner := (*Error)(nil); errors.As(err, &inner) {
-		// Take over the inner error's details, and say them only once.
-		*e = *inner
-		e.Err = reworded{strings.Replace(err.Error(), inner.Error(), fmt.Sprint(inner.Err), 1), err}
-	}
-	return e
-}
-
-type reworded struct {
-	text string
-	err  error
-}
-
-func (r reworded) Error() string { return r.text }
-func (r reworded) Unwrap() error { return r.err }
-
-// also adds a second cause, keeping the message on one line.
-func also(err, second error) error { return fmt.Errorf("%w; %w", err, second) }
-
-// notTheCallers keeps an inner time-out, such as a dialer's, from being taken
-// for the end of the caller's own context.
-func notTheCallers(err error) error {
-	if errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled) {
-		return withoutContext{err}
-	}
-	return err
-}
-
-type withoutContext struct{ err error }
-
-func (w withoutContext) Error() string      { return w.err.Error() }
-func (w withoutContext) As(target any) bool { return errors.As(w.err, target) }
-func (w withoutContext) Is(target error) bool {
-	return target != context.DeadlineExceeded && target != context.Canceled && errors.Is(w.err, target)
-}
-
-// contextCause is the cause for a call whose context ended with err.
-func contextCause(err error) error {
-	if errors.Is(err, context.DeadlineExceeded) {
-		return fmt.Errorf("%w: %w", ErrTimeout, err)
-	}
-	return err
-}
-
-func overLimit(limit int, what string) error {
-	return fmt.Errorf("%w: over the limit of %d %s", ErrMalformed, limit, what)
-}

@@ -2,10 +2,7 @@ package imds
 
 import (
 	"bytes"
-	"fmt"
-	"hash/fnv"
 	"slices"
-	"strings"
 	"time"
 )
 
@@ -45,7 +42,9 @@ type Event struct {
 	// Estimated is set if NotBefore is a guess from the cloud's usual notice.
 	Estimated bool
 	// ClockOffset is how far the clock that wrote NotBefore is ahead of this
-	// machine's, or zero if they agree. [Event.Due] allows for it.
+	// machine's, or zero if they agree. [Event.Due] allows for it. If the service
+	// does not tell its time, a preemption that seems more than ten minutes away
+	// gets the offset that makes it due at once, since no cloud gives such notice.
 	ClockOffset time.Duration
 	// FirstSeen is when this client first saw the event.
 	FirstSeen time.Time
@@ -68,39 +67,27 @@ type Event struct {
 }
 
 // Due reports whether it is time to act, for a caller that needs lead time to
-// do so: the event has started, starts within lead, or has no known time.
+// do so: the event has started, starts within lead, or has no known time. If this
+// machine's clock and the service's differ, it is due when either says so.
 func (e Event) Due(lead time.Duration) bool {
-	return e.Started || e.NotBefore.IsZero() || time.Until(e.NotBefore) <= lead
+	return e.Started || e.NotBefore.IsZero() || time.Until(e.NotBefore.Add(-max(e.ClockOffset, 0))) <= lead
 }
 
-func (e Event) clone() Event {
-	e.Resources, e.Raw = slices.Clone(e.Resources), bytes.Clone(e.Raw)
-	return e
+// cloneEvents returns copies that share no memory with the events.
+func cloneEvents(events []Event) []Event {
+	var clones []Event
+	for _, e := range events {
+		e.Resources, e.Raw = slices.Clone(e.Resources), bytes.Clone(e.Raw)
+		clones = append(clones, e)
+	}
+	return clones
 }
 
-// same leaves out Raw, which can differ in ways that mean nothing.
-func (e Event) same(o Event) bool {
+// equal leaves out Raw, which can differ in ways that mean nothing.
+func (e Event) equal(o Event) bool {
 	return e.ID == o.ID && e.Kind == o.Kind && e.Code == o.Code && e.Description == o.Description &&
-		e.NotBefore.Equal(o.NotBefore) && e.NotAfter.Equal(o.NotAfter) && e.Estimated == o.Estimated &&
+		e.NotBefore.Equal(o.NotBefore) && e.NotAfter.Equal(o.NotAfter) && e.Estimated == o.Estimated && e.ClockOffset == o.ClockOffset &&
 		e.FirstSeen.Equal(o.FirstSeen) && e.Duration == o.Duration && e.DurationKnown == o.DurationKnown &&
 		e.Started == o.Started && slices.Equal(e.Resources, o.Resources) &&
 		e.Foreign == o.Foreign && e.Approvable == o.Approvable
-}
-
-// labelValue returns id if it is a valid Kubernetes label value. Otherwise it
-// returns one that is, with a hash that keeps different IDs apart.
-func labelValue(id string) string {
-	const maxLength, punctuation = 63, "-_."
-	clean := strings.Trim(strings.Map(func(c rune) rune {
-		if 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z' || '0' <= c && c <= '9' || strings.ContainsRune(punctuation, c) {
-			return c
-		}
-		return '-'
-	}, id), punctuation)
-	if clean == id && id != "" && len(id) <= maxLength {
-		return id
-	}
-	hash := fnv.New64a()
-	_, _ = hash.Write([]byte(id))
-	return strings.TrimLeft(fmt.Sprintf("%.46s-%016x", clean, hash.Sum64()), "-")
 }

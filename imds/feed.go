@@ -3,36 +3,96 @@ package imds
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"slices"
-	"sync/atomic"
+	"strings"
 	"time"
+
+	"github.com/cloudmeta/cloudmeta/imds/internal/feeds"
 )
 
-// A feed is what the client knows of one of its provider's feeds. Events and
-// all watchers share it.
+const defaultPollInterval = 5 * time.Second
+
+// A feed connects one of the provider's feeds to its state in package feeds, which
+// does the polling.
 type feed struct {
 	Feed
-	cloud Cloud
-	lane  *lane
-
-	// Guarded by Client.eventsMu.
-	events   []Event // replaced whole, never changed in place
-	revision uint64  // counts changes of events
-	lastGood time.Time
-	err      *Error // why the state is unknown; nil after a good read
-	heard    bool   // there has been a good read since polling began
-	watchers map[*watcher]struct{}
-	poller   *poller // nil while nobody watches
+	class *requestClass
+	state *feeds.Feed[Event]
 }
 
-func (c *Client) newFeed(f Feed) *feed {
-	f.Interval = cmp.Or(max(f.Interval, 0), 5*time.Second)
-	lane := c.lanes.poll
-	lane.maxWait = max(lane.maxWait, f.Interval)
-	lane.latency = new(atomic.Int64)
-	return &feed{Feed: f, cloud: c.provider.Cloud, lane: &lane, watchers: make(map[*watcher]struct{})}
+func (c *Client) addFeeds() {
+	c.feedSet = feeds.NewSet(feeds.Config[Event]{
+		ID:          func(e Event) string { return e.ID },
+		Equal:       Event.equal,
+		Complete:    c.completeEvents,
+		MaxEvents:   MaxEvents,
+		BlindAfter:  c.options.BlindAfter,
+		ErrOverdue:  c.wrapError(opWatch, ErrTimeout),
+		SpendBudget: c.budget.Spend,
+		Go:          c.flights.Go,
+		OnChange: func(name string, err error) {
+			level, message := slog.LevelInfo, "event feed recovered"
+			if err != nil {
+				level, message = slog.LevelWarn, "event feed blind"
+			}
+			c.log(context.Background(), level, message, err, slog.String("feed", name))
+		},
+	})
+	for _, spec := range c.provider.Feeds {
+		spec.Interval = cmp.Or(max(spec.Interval, 0), defaultPollInterval)
+		f := &feed{Feed: spec, class: c.newPollClass(spec.Interval)}
+		source := feeds.Source[Event]{
+			Name: f.Name, Interval: f.Interval,
+			Latency: func() time.Duration { return c.usualLatency(f.class) },
+			Poll: func(ctx context.Context, onTrouble func(error)) error {
+				w := waiter{}.reporting(func(err error) { onTrouble(c.wrapError(opWatch, err)) })
+				_, err := c.poll(ctx, w, opWatch, f)
+				return err
+			},
+		}
+		if f.Wait != nil {
+			source.LongPoll = func(ctx context.Context, version string) ([]Event, string, error) { return c.longPoll(ctx, f, version) }
+		}
+		f.state = c.feedSet.Add(source)
+		c.feeds = append(c.feeds, f)
+	}
+}
+
+// poll reads a feed once, updates its state, and returns the events that it read.
+// There may be some beside an error.
+func (c *Client) poll(ctx context.Context, w waiter, op string, f *feed) ([]Event, error) {
+	return typed[[]Event](c.do(ctx, w, call{op: op, arg: f.Name, class: f.class, work: func(ctx context.Context, conn *Conn) (any, error) {
+		return f.state.Read(func(hasEvents bool) feeds.Reading[Event] {
+			r := c.readConfirmingIdle(ctx, conn, f, hasEvents)
+			r.Events, r.Err = limitEvents(r.Events, r.Err)
+			p, _ := conn.flight.Progress()
+			r.LastRequest = p.LastSent
+			return r
+		})
+	}}))
+}
+
+func (c *Client) longPoll(ctx context.Context, f *feed, version string) ([]Event, string, error) {
+	type answer struct {
+		events  []Event
+		version string
+	}
+	a, err := typed[answer](c.do(ctx, waiter{}, call{op: opWatch, arg: f.Name, class: c.classes.longPoll, work: func(ctx context.Context, conn *Conn) (any, error) {
+		events, next, err := f.Wait(ctx, conn, version)
+		events, err = limitEvents(events, err)
+		return answer{events, next}, err
+	}}))
+	return a.events, a.version, err
+}
+
+func limitEvents(events []Event, err error) ([]Event, error) {
+	if len(events) > MaxEvents {
+		return nil, overLimit(MaxEvents, "events")
+	}
+	return events, err
 }
 
 // chooseFeeds returns the named feeds, or all if none is named.
@@ -50,137 +110,52 @@ func (c *Client) chooseFeeds(op string, names []string) ([]*feed, error) {
 	}
 	for _, name := range names {
 		if !slices.Contains(known, name) {
-			return nil, c.fail(op, fmt.Errorf("%w: no feed %q; this cloud has %q", ErrInvalid, name, known))
+			return nil, c.wrapError(op, fmt.Errorf("%w: no feed %q; this cloud has %q", ErrInvalid, name, known))
 		}
 	}
 	return chosen, nil
 }
 
-// A reading is the outcome of one read of a feed.
-type reading struct {
-	revision uint64 // the feed's when the read began
-	events   []Event
-	err      error
-}
+var errUnheard = fmt.Errorf("%w: no answer yet", ErrUnavailable)
 
-func (c *Client) revision(f *feed) uint64 {
-	c.eventsMu.Lock()
-	defer c.eventsMu.Unlock()
-	return f.revision
-}
-
-// pollCall reads the feed once. Its value is the feed's events as they then
-// stand, which it may give even with an error.
-func (c *Client) pollCall(op string, f *feed) call {
-	return call{op: op, arg: f.Name, lane: f.lane, work: func(ctx context.Context, conn *Conn) (any, error) {
-		for {
-			r := reading{revision: c.revision(f)}
-			r.events, r.err = c.readFeed(ctx, conn, f)
-			if events, overtaken, err := c.apply(ctx, f, r); !overtaken {
-				return events, err
-			}
+// joinFeedErrors makes one error of the feeds' own, or returns nil if they have
+// none. The error matches errors.ErrUnsupported only if absent is set, because
+// that tells a program to stop looking for events.
+func (c *Client) joinFeedErrors(op string, states []feeds.State[Event], absent bool) error {
+	var joined *Error
+	var names, texts []string
+	var causes []error
+	for _, s := range states {
+		if s.Unheard {
+			s.Err = errUnheard
 		}
-	}}
-}
-
-// apply takes a reading into the feed's state, and returns the events that it
-// vouches for.
-//
-// Reads overlap, and their answers can cross. One that disagrees with a change
-// made since it began may be the older of the two, and could bring back a
-// withdrawn event or withdraw a new one. It is overtaken, and must be repeated.
-func (c *Client) apply(ctx context.Context, f *feed, r reading) (_ []Event, overtaken bool, _ error) {
-	if len(r.events) > MaxEvents {
-		return nil, false, overLimit(MaxEvents, "events")
-	}
-	if r.err != nil && len(r.events) == 0 {
-		return nil, false, r.err
-	}
-	recovered := false
-	defer func() {
-		if recovered {
-			c.log(ctx, slog.LevelInfo, "event feed recovered", nil, slog.String("feed", f.Name))
-		}
-	}()
-	c.eventsMu.Lock()
-	defer c.eventsMu.Unlock()
-
-	now := time.Now()
-	read, missing := f.merge(r.events, now, now.Sub(f.lastGood) <= f.Interval+c.blindAfter)
-	events := read
-	if r.err != nil {
-		// Only a good read removes an event.
-		events, missing = slices.Concat(read, missing), nil
-		events = events[:min(len(events), MaxEvents)]
-	}
-	changed := !slices.EqualFunc(events, f.events, Event.same)
-	if changed && r.revision != f.revision {
-		return nil, true, nil
-	}
-	wake := changed
-	if changed {
-		f.revision++
-		for w := range f.watchers {
-			w.noteRemoved(f, missing)
-		}
-	}
-	f.events = events
-	if r.err == nil {
-		recovered = f.err != nil && f.poller != nil
-		wake = wake || !f.heard || f.err != nil
-		f.lastGood, f.heard, f.err = now, true, nil
-	}
-	if wake {
-		f.wakeWatchers()
-	}
-	return read, false, r.err
-}
-
-// merge completes newly read events from what is known of them, and returns the
-// known ones that are missing. Attentive says that the feed was read shortly
-// before, so that a new event has only just appeared.
-func (f *feed) merge(read []Event, now time.Time, attentive bool) (events, missing []Event) {
-	if len(read) == 0 {
-		return nil, f.events
-	}
-	known := make(map[string]*Event, len(f.events))
-	for i := range f.events {
-		known[f.events[i].ID] = &f.events[i]
-	}
-	seen := make(map[string]bool, len(read))
-	for _, e := range read {
-		e.Kind, e.Feed, e.FirstSeen = cmp.Or(e.Kind, KindOther), f.Name, now
-		e.ID = labelValue(cmp.Or(e.ID, f.Name+"-"+cmp.Or(e.Code, string(e.Kind))))
-		if seen[e.ID] {
+		if s.Err == nil {
 			continue
 		}
-		seen[e.ID] = true
-		old := known[e.ID]
-		if old != nil {
-			e.FirstSeen = old.FirstSeen
+		e := c.wrapError(op, s.Err)
+		if !absent && errors.Is(e, errors.ErrUnsupported) {
+			e.Err = fmt.Errorf("%w: %s", ErrUnavailable, e.Err.Error())
 		}
-		switch {
-		case !e.Estimated:
-		case old != nil:
-			e.NotBefore, e.Estimated = old.NotBefore, old.Estimated
-		case !attentive:
-			e.NotBefore, e.Estimated = time.Time{}, false
-		}
-		events = append(events, e)
-	}
-	for _, e := range f.events {
-		if !seen[e.ID] {
-			missing = append(missing, e)
+		joined = cmp.Or(joined, e)
+		joined.Hint = cmp.Or(joined.Hint, e.Hint)
+		names, causes = append(names, s.Name), append(causes, e.Err)
+		// Feeds mostly fail together, so the message gives each cause once.
+		if text := e.Err.Error(); !slices.Contains(texts, text) {
+			texts = append(texts, text)
 		}
 	}
-	return events, missing
+	if joined == nil {
+		return nil
+	}
+	joined.Err = &feedErrors{strings.Join(names, ", ") + " unknown: " + strings.Join(texts, "; "), causes}
+	return joined
 }
 
-func (f *feed) wakeWatchers() {
-	for w := range f.watchers {
-		select {
-		case w.wake <- struct{}{}:
-		default:
-		}
-	}
+// feedErrors is errors.Join with a message that fits on one line.
+type feedErrors struct {
+	message string
+	causes  []error
 }
+
+func (e *feedErrors) Error() string   { return e.message }
+func (e *feedErrors) Unwrap() []error { return e.causes }

@@ -1,9 +1,12 @@
 package imds
 
 import (
+	"cmp"
 	"io/fs"
 	"log/slog"
 	"net/http"
+	"os"
+	"strings"
 	"time"
 
 	"github.com/cloudmeta/cloudmeta/retry"
@@ -17,7 +20,7 @@ type Options struct {
 	// Transport replaces the client's own, which uses no proxy.
 	Transport http.RoundTripper
 	// Logger gets changes of health, and at debug level every request. Nil is
-	// silent.
+	// silent. A logger that blocks loses records, and stops nothing.
 	Logger *slog.Logger
 	// Trace has hooks for instrumentation.
 	Trace *Trace
@@ -26,11 +29,12 @@ type Options struct {
 	// is 10 s.
 	Timeout time.Duration
 	// Retry governs calls, but not reads of events, which nothing may slow down.
-	// A zero Hedge is the provider's, and a negative one is none. OnRetry may be
-	// called concurrently.
+	// A zero Hedge means the provider's, and a negative one turns hedging off. It is
+	// the least delay: the client waits longer while the service is slow. OnRetry
+	// and Postpone may be called concurrently.
 	Retry retry.Policy
 	// BreakAfter is about how long the service must be down for a circuit breaker
-	// to open. The default is 10 s; negative is never.
+	// to open. The default is 10 s. A negative value turns the breakers off.
 	BreakAfter time.Duration
 	// BlindAfter is how long a poll may go without a usable answer before
 	// [Client.Watch] reports that. The default is 7 s.
@@ -57,9 +61,32 @@ type Options struct {
 // After that they are served only while it fails.
 type CacheOptions struct {
 	// The defaults are 5 minutes for Instance, and 1 for Network and Tags.
-	// Negative asks every time.
+	// A negative value turns the cache off.
 	Instance, Network, Tags time.Duration
 	// MaxStale is how long past its lifetime such a value may still be served.
-	// The default is no limit; negative is not at all.
+	// The default is no limit. With a negative value, none is served stale.
 	MaxStale time.Duration
+}
+
+// withDefaults returns a copy of the options, which may be nil, with every default
+// filled in.
+func (o *Options) withDefaults() Options {
+	d := orZero(o)
+	d.Endpoint = cmp.Or(strings.TrimSpace(d.Endpoint), strings.TrimSpace(os.Getenv("CLOUDMETA_ENDPOINT")))
+	trace := orZero(d.Trace)
+	d.Trace = &trace
+	d.Timeout = cmp.Or(d.Timeout, 10*time.Second)
+	d.BreakAfter = cmp.Or(d.BreakAfter, 10*time.Second)
+	d.BlindAfter = cmp.Or(d.BlindAfter, 7*time.Second)
+	d.Cache.Instance = cmp.Or(d.Cache.Instance, 5*time.Minute)
+	d.Cache.Network = cmp.Or(d.Cache.Network, time.Minute)
+	d.Cache.Tags = cmp.Or(d.Cache.Tags, time.Minute)
+	return d
+}
+
+func orZero[T any](p *T) (value T) {
+	if p != nil {
+		value = *p
+	}
+	return value
 }

@@ -13,13 +13,20 @@ const (
 	MaxTags       = 1000
 )
 
-// A Provider speaks one cloud's protocol: it knows paths and formats, and
-// leaves retries, caching, pacing and polling to the [Client].
+// A Provider speaks one cloud's protocol. It knows paths and formats, and leaves
+// retries, caching, rate limits and polling to the [Client]. A program only passes
+// one to [New] or [Detect]; its fields are for those who add a cloud.
 //
-// Its functions send requests through [Fetch]. They may be called
-// concurrently, and must return soon after their context ends. A nil function
-// makes its call fail with [errors.ErrUnsupported].
+// Only Cloud and an endpoint are required. A nil function makes its call fail with
+// [errors.ErrUnsupported].
+//
+// Each function that takes a [Conn] must send its requests through [Fetch], must
+// return soon after its context ends, and must return an error that matches one of
+// this package's sentinels. The client guarantees that the context lasts as long as
+// any caller waits, that identical calls which overlap share one run, and that a
+// panic becomes an error. Different calls run concurrently.
 type Provider struct {
+	// Cloud is the cloud's name, in lower case.
 	Cloud Cloud
 	// About describes the cloud to the command and to telemetry.
 	About About
@@ -28,38 +35,48 @@ type Provider struct {
 	// ErrDisabled, every call fails with it; otherwise New does.
 	Err error
 
-	// Endpoints returns the service's usual base URLs. The others are tried only
-	// when the first cannot be reached.
+	// Endpoints returns the service's usual base URLs. The client tries the others
+	// only when the first cannot be reached, and keeps the one that answers.
 	Endpoints func() []string
 	// EndpointOverride is a base URL that the user set through the vendor's own
 	// configuration. It replaces Endpoints, and gives way to Options.Endpoint.
 	EndpointOverride string
 
-	// Hedge is how long a request may go unanswered before a second one is sent
-	// beside it. The default is 1 s.
+	// Hedge is the least time that a request goes unanswered before a second one is
+	// sent beside it. The default is 1 s.
 	Hedge time.Duration
-	// Rate is the service's limit. CredentialsRate is for a service that counts
-	// those requests apart.
+	// Rate is the service's limit, which the client stays under. CredentialsRate is
+	// for a service that counts those requests apart.
 	Rate, CredentialsRate Rate
 	// Session is set if requests need a session token.
 	Session *Session
 
-	// Recognize reports whether the firmware's strings prove this cloud.
+	// Recognize must return true only if the firmware's strings prove this cloud,
+	// because Detect then asks nothing more.
 	Recognize func(DMI) bool
-	// Probe returns nil only for an answer that no other cloud would give.
+	// Probe must return nil only for an answer that no other cloud would give. Detect
+	// calls it when the firmware does not decide.
 	Probe func(context.Context, *Conn) error
-	// Proves reports whether a probe's failure is one that only this cloud gives.
+	// Proves reports whether a probe's failure is one that only this cloud gives. It
+	// sees each failure as it happens, and true counts as a successful probe.
 	Proves func(error) bool
+	// SkipOnOtherClouds keeps Detect from probing for this cloud on a machine whose
+	// firmware names a cloud with no provider, which may well imitate this one.
+	SkipOnOtherClouds bool
 
 	// Source reads from the service.
 	Source
-	// Local is a second source on the machine itself, written when the machine
-	// was made. It is asked first for what does not change (Instance, UserData,
-	// SSHKeys), and stands in, marked stale, for the rest. Its ErrNotFound is an
-	// answer, so a source that is missing must fail in another way.
+	// Local is a second source on the machine itself, written when the machine was
+	// made. The client asks it first for what does not change (Instance, UserData,
+	// SSHKeys). For the rest, it serves its value, marked stale, while the service
+	// fails. ErrNotFound from it is taken as an answer, so a source that is missing
+	// must fail in another way.
 	Local Source
 
-	// Credentials fetches a credential, with Expires set.
+	// Credentials must return a credential with a secret and Expires set, and may
+	// propose RefreshAt. It must return ErrNoIdentity if the machine has none, and
+	// ErrInvalid for an option that the cloud cannot honour. The client caches and
+	// renews the result.
 	Credentials func(context.Context, *Conn, CredentialsOptions) (Credentials, error)
 	// CredentialsOutliveExpiry is set if the cloud goes on accepting expired
 	// credentials during its own outages.
@@ -68,33 +85,43 @@ type Provider struct {
 	// credential serves them all.
 	CredentialsUnscoped bool
 
+	// Attest must return the signed bytes exactly as the service wrote them, and
+	// ErrInvalid for an option that the cloud cannot honour. Nothing is cached.
 	Attest func(context.Context, *Conn, AttestOptions) (Attestation, error)
-	// Get reads a path, which starts with a slash, with a Raw request.
+	// Get must return a path's body exactly, so its request is Raw. The path starts
+	// with a slash, and is otherwise the user's text.
 	Get func(ctx context.Context, conn *Conn, path string) ([]byte, error)
 
+	// Feeds are the cloud's sources of events.
 	Feeds []Feed
-	// Vouch is for feeds whose path is absent when they are idle. With it, a poll's
-	// ErrNotFound means no events. It reads something that always exists, before the
-	// first such answer is believed and before one removes an event. If that is
-	// ErrNotFound too, or errors.ErrUnsupported, the feed is blind instead.
+	// Vouch is for feeds that answer 404 when they have no event. It must read a path
+	// that always exists. With it, a poll's ErrNotFound means no events, unless Vouch
+	// returns ErrNotFound too, or errors.ErrUnsupported: then the feed has failed.
+	// The client calls it before it first believes a 404, before a 404 removes an
+	// event, and at least once a minute.
 	Vouch func(context.Context, *Conn) error
-	// Approve is given only an event that the client's guards let through.
+	// Approve must ask the cloud to start an event now. It is given only an event
+	// that is pending, Approvable and this machine's.
 	Approve func(context.Context, *Conn, Event) error
 }
 
-// A Source reads what describes a machine. The client fills in
+// A Source is the part of a [Provider] that describes a machine. The client fills in
 // [Instance.Cloud], [Address.Primary] and every [Freshness], and normalizes
-// [Address.MAC].
+// [Address.MAC]. It drops a value that comes with an error.
 type Source struct {
+	// Instance must set at least the ID.
 	Instance func(context.Context, *Conn) (Instance, error)
-	// Network calls found with all that it knows, last with the full answer. The
-	// earlier calls are what the caller gets if the rest fails or comes too late.
-	// Found keeps no reference to its argument.
-	Network  func(ctx context.Context, conn *Conn, found func(Network)) error
-	Tags     func(context.Context, *Conn) (map[string]string, error)
+	// Network must call found with the full answer, which has at least one address.
+	// It may call it earlier with all that it knows so far, and that is what the
+	// caller gets if the rest fails or comes too late. Found copies its argument.
+	Network func(ctx context.Context, conn *Conn, found func(Network)) error
+	// Tags must return ErrNotFound if the cloud hides them, and no error if there
+	// are none.
+	Tags func(context.Context, *Conn) (map[string]string, error)
+	// UserData returns the bytes as the user gave them. Empty ones mean ErrNotFound.
 	UserData func(context.Context, *Conn) ([]byte, error)
-	// SSHKeys may return several keys in one string; the client splits them into
-	// lines, and drops blanks and repeats.
+	// SSHKeys must return no error if there are none. A string may hold several keys:
+	// the client splits it into lines, and drops blanks and repeats.
 	SSHKeys func(context.Context, *Conn) ([]string, error)
 }
 
@@ -111,38 +138,44 @@ type Rate struct {
 	Optional bool
 }
 
-// A Session describes a token that every request must carry. The client gets
-// one when it is first needed, renews it early, and replaces it after a 401.
+// A Session is the part of a [Provider] that describes a token which every request
+// must carry. The client gets one when it is first needed, renews it early, and
+// replaces it after a 401.
 type Session struct {
 	// Header is the request header that carries the token.
 	Header string
-	// Open gets a token. Its own requests carry none.
+	// Open must return a token of printable text, and when it expires. Its own
+	// requests carry none, and only one Open serves all callers.
 	Open func(context.Context, *Conn) (token Secret, expires time.Time, err error)
-	// Fallback, if set, is asked whether requests can go without a token; nil
-	// means yes, for five minutes or until a 401. Cause matches ErrDenied if Open
-	// was refused. It matches ErrTimeout if Open's request reached the service
-	// and is still unanswered; then Open carries on, and Fallback's error is the
-	// explanation for callers whose time runs out.
+	// Fallback, if set, is asked whether requests can go without a token. Nil means
+	// yes, for five minutes or until a 401.
+	//
+	// Cause matches ErrDenied if Open was refused. It matches ErrTimeout if Open's
+	// request reached the service and is still unanswered. In that case Open carries
+	// on, and callers whose time runs out get Fallback's error as the explanation.
 	Fallback func(ctx context.Context, conn *Conn, cause error) error
 }
 
-// A Feed is one source of events. Feeds are polled independently.
+// A Feed is the part of a [Provider] that reads one source of events. The client
+// polls each feed independently, and no breaker or retry policy holds a poll back.
 type Feed struct {
+	// Name must be unique among the provider's feeds.
 	Name string
 	// Interval is the time from one poll to the next. The default is 5 s.
 	Interval time.Duration
 
-	// Poll returns all the feed's pending events; the client fills in Feed,
-	// FirstSeen and any missing ID. If some cannot be read, it returns the others with an error. An
-	// error that matches errors.ErrUnsupported says that the feed does not exist
-	// here, which ends a watch if it goes for all its feeds.
+	// Poll must return all the feed's pending events. If some cannot be read, it
+	// returns the others with an error, and the client then removes none. An error
+	// that matches errors.ErrUnsupported says that this machine has no such feed. If
+	// all of a watch's feeds say so for 5 s, and none has ever answered, it ends.
 	//
-	// An Estimated time counts from the moment of the poll. The client keeps the
-	// first estimate, and drops it if it cannot tell when the event appeared.
+	// The client fills in Feed, FirstSeen, ClockOffset and any missing ID. An
+	// Estimated time counts from the moment of the poll. The client keeps the first
+	// estimate, and drops it if it cannot tell when the event appeared.
 	Poll func(context.Context, *Conn) ([]Event, error)
 
-	// Wait, if set, is a long poll, which runs beside Poll. It returns when the
-	// feed differs from version, which is "" at first, or after a time that it
-	// must bound itself. Its requests are neither hedged nor retried.
+	// Wait, if set, is a long poll, which runs beside Poll while that works. It must
+	// return when the feed differs from version, which is "" at first, or after a
+	// time that it bounds itself. Its requests are neither hedged nor retried.
 	Wait func(ctx context.Context, conn *Conn, version string) (events []Event, newVersion string, err error)
 }

@@ -8,77 +8,93 @@ import (
 	"net"
 	"slices"
 	"strings"
-
-	"github.com/cloudmeta/cloudmeta/imds/internal/flight"
+	"sync/atomic"
 )
 
 // Instance returns the machine's identity. It is cached for five minutes. If a
 // refresh fails or takes over a second, the last good value is returned, marked
 // stale, with a nil error.
 func (c *Client) Instance(ctx context.Context) (Instance, error) {
-	if h := c.instance.fresh(); h != nil && c.direct(ctx) {
-		return h.value, nil
+	if e := c.instance.Fresh(); e != nil && c.canServeCached(ctx) {
+		return e.Value, nil
 	}
-	return c.tracedInstance(ctx)
-}
-
-func (c *Client) tracedInstance(ctx context.Context) (Instance, error) {
-	read := func(s Source) func(context.Context, *Conn) (Instance, error) {
-		if s.Instance == nil {
-			return nil
-		}
-		return func(ctx context.Context, conn *Conn) (Instance, error) {
-			instance, err := s.Instance(ctx, conn)
-			if err == nil && instance.ID == "" {
-				err = fmt.Errorf("%w: the instance has no ID", ErrMalformed)
-			}
-			if old := c.instance.held.Load(); err == nil && old != nil && instance.lacksWhatItHad(old.value) {
-				err = fmt.Errorf("%w: a partial answer, without the region, account or provider ID", ErrMalformed)
-			}
-			instance.Cloud = c.provider.Cloud
-			return instance, err
-		}
-	}
-	return cachedRead[Instance, *Instance]{
-		op: "instance", cell: &c.instance, lifetime: c.lifetimes.Instance, fixed: true,
-		service: read(c.provider.Source), local: read(c.provider.Local),
+	return cachedRead[Instance]{
+		op: "instance", cell: &c.instance, lifetime: c.options.Cache.Instance, immutable: true,
+		freshness: func(in *Instance) *Freshness { return &in.Freshness },
+		service:   c.instanceFrom(c.provider.Source), local: c.instanceFrom(c.provider.Local),
 	}.get(ctx, c)
 }
 
-// lacksWhatItHad looks at the fields that a machine cannot lose.
-func (in Instance) lacksWhatItHad(old Instance) bool {
+func (c *Client) instanceFrom(s Source) func(context.Context, *Conn) (Instance, error) {
+	return withCheck(s.Instance, func(in Instance) (Instance, error) {
+		in.Cloud = c.provider.Cloud
+		if in.ID == "" {
+			return in, fmt.Errorf("%w: the instance has no ID", ErrMalformed)
+		}
+		if old := c.instance.Load(); old != nil && in.lostRequiredFields(old.Value) {
+			return in, fmt.Errorf("%w: a partial answer, without the region, account or provider ID", ErrMalformed)
+		}
+		return in, nil
+	})
+}
+
+// lostRequiredFields reports whether in lacks a field that it had, and that a
+// machine cannot lose.
+func (in Instance) lostRequiredFields(old Instance) bool {
 	lost := func(now, before string) bool { return now == "" && before != "" }
 	return in.ID == old.ID &&
 		(lost(in.Region, old.Region) || lost(in.Account, old.Account) || lost(in.Kubernetes.ProviderID, old.Kubernetes.ProviderID))
 }
 
+// withCheck passes the result of a provider's function, which may be nil, through check.
+func withCheck[T, U any](read func(context.Context, *Conn) (T, error), check func(T) (U, error)) func(context.Context, *Conn) (U, error) {
+	if read == nil {
+		return nil
+	}
+	return func(ctx context.Context, conn *Conn) (checked U, _ error) {
+		value, err := read(ctx, conn)
+		if err != nil {
+			return checked, err
+		}
+		return check(value)
+	}
+}
+
 // Network returns the machine's addresses. They are cached for a minute, and
-// outlast a failure as [Client.Instance] does. With no earlier value to fall
+// served stale during a failure, as in [Client.Instance]. With no earlier value to fall
 // back on, it returns the addresses that it did learn together with the error.
 // A list that a failure has shortened never comes with a nil error.
 func (c *Client) Network(ctx context.Context) (Network, error) {
-	read := func(s Source) func(context.Context, *Conn) (Network, error) {
-		if s.Network == nil {
-			return nil
-		}
-		return func(ctx context.Context, conn *Conn) (Network, error) {
-			var latest Network
-			err := s.Network(ctx, conn, func(n Network) {
-				n = n.clone()
-				normalize(n.Addresses)
-				conn.flight.Record(func(p *flight.Progress) { latest, p.Partial = n, Network{Addresses: n.Addresses} })
-			})
-			if err == nil && slices.ContainsFunc(latest.Addresses, func(a Address) bool { return a.Interface >= MaxInterfaces }) {
-				err = overLimit(MaxInterfaces, "interfaces")
-			}
-			return latest, err
-		}
-	}
-	network, err := cachedRead[Network, *Network]{
-		op: "network", cell: &c.network, lifetime: c.lifetimes.Network,
-		service: read(c.provider.Source), local: read(c.provider.Local),
+	network, err := cachedRead[Network]{
+		op: "network", cell: &c.network, lifetime: c.options.Cache.Network,
+		freshness: func(n *Network) *Freshness { return &n.Freshness },
+		service:   networkFrom(c.provider.Source), local: networkFrom(c.provider.Local),
 	}.get(ctx, c)
 	return network.clone(), err
+}
+
+func networkFrom(s Source) func(context.Context, *Conn) (Network, error) {
+	if s.Network == nil {
+		return nil
+	}
+	return func(ctx context.Context, conn *Conn) (Network, error) {
+		var latest atomic.Pointer[Network] // A provider may report from several goroutines.
+		err := s.Network(ctx, conn, func(n Network) {
+			n = n.clone()
+			normalize(n.Addresses)
+			latest.Store(&n)
+			conn.flight.SetPartial(Network{Addresses: n.Addresses})
+		})
+		n := orZero(latest.Load())
+		switch {
+		case err != nil:
+		case len(n.Addresses) == 0:
+			err = fmt.Errorf("%w: the provider reported no address", ErrMalformed)
+		case slices.ContainsFunc(n.Addresses, func(a Address) bool { return a.Interface >= MaxInterfaces }):
+			err = overLimit(MaxInterfaces, "interfaces")
+		}
+		return n, err
+	}
 }
 
 func (n Network) clone() Network {
@@ -97,63 +113,50 @@ func normalize(addresses []Address) {
 		f := family{a.Interface, a.IP.Is4()}
 		addresses[i].Primary = !a.Public && !seen[f]
 		seen[f] = seen[f] || !a.Public
-		if i > 0 && a.MAC == addresses[i-1].MAC {
-			continue
-		}
-		mac, _ := net.ParseMAC(a.MAC) // one that cannot be read is unknown
+		mac, _ := net.ParseMAC(a.MAC) // One that cannot be read is unknown.
 		addresses[i].MAC = mac.String()
 	}
 }
 
 // Tags returns the machine's tags: on GCP its custom metadata, and on OpenStack
-// its properties. They are cached for a minute, and outlast a failure as
-// [Client.Instance] does. If the cloud hides them, the error is [ErrNotFound].
+// its properties. They are cached for a minute, and served stale during a
+// failure, as in [Client.Instance]. If the cloud hides them, the error is [ErrNotFound].
 func (c *Client) Tags(ctx context.Context) (Tags, error) {
-	read := func(s Source) func(context.Context, *Conn) (Tags, error) {
-		if s.Tags == nil {
-			return nil
-		}
-		return func(ctx context.Context, conn *Conn) (Tags, error) {
-			values, err := s.Tags(ctx, conn)
-			if err == nil && len(values) > MaxTags {
-				err = overLimit(MaxTags, "tags")
-			}
-			if values == nil {
-				values = map[string]string{}
-			}
-			return Tags{Values: values}, err
-		}
-	}
-	tags, err := cachedRead[Tags, *Tags]{
-		op: "tags", cell: &c.tags, lifetime: c.lifetimes.Tags, optional: true,
-		service: read(c.provider.Source), local: read(c.provider.Local),
+	tags, err := cachedRead[Tags]{
+		op: "tags", cell: &c.tags, lifetime: c.options.Cache.Tags, optional: true,
+		freshness: func(t *Tags) *Freshness { return &t.Freshness },
+		service:   withCheck(c.provider.Tags, checkTags), local: withCheck(c.provider.Local.Tags, checkTags),
 	}.get(ctx, c)
 	tags.Values = maps.Clone(tags.Values)
 	return tags, err
 }
 
+func checkTags(values map[string]string) (Tags, error) {
+	if len(values) > MaxTags {
+		return Tags{}, overLimit(MaxTags, "tags")
+	}
+	if values == nil {
+		values = map[string]string{}
+	}
+	return Tags{Values: values}, nil
+}
+
 // UserData returns the data given to the machine at launch, which may be
 // compressed. It is not cached. If there is none, the error is [ErrNotFound].
 func (c *Client) UserData(ctx context.Context) ([]byte, error) {
-	read := func(s Source) func(context.Context, *Conn) ([]byte, error) {
-		if s.UserData == nil {
-			return nil
+	check := func(data []byte) ([]byte, error) {
+		if len(data) == 0 {
+			return nil, fmt.Errorf("%w: the user data is empty", ErrNotFound)
 		}
-		return func(ctx context.Context, conn *Conn) ([]byte, error) {
-			data, err := s.UserData(ctx, conn)
-			if err == nil && len(data) == 0 {
-				err = fmt.Errorf("%w: the user data is empty", ErrNotFound)
-			}
-			return data, err
-		}
+		return data, nil
 	}
-	return readFixed(ctx, c, "user_data", read(c.provider.Source), read(c.provider.Local))
+	return readImmutable(ctx, c, "user_data", withCheck(c.provider.UserData, check), withCheck(c.provider.Local.UserData, check))
 }
 
 // SSHKeys returns the machine's public keys, each as a line for an
 // authorized_keys file. They are not cached. Having none is not an error.
 func (c *Client) SSHKeys(ctx context.Context) ([]string, error) {
-	texts, err := readFixed(ctx, c, "ssh_keys", c.provider.SSHKeys, c.provider.Local.SSHKeys)
+	texts, err := readImmutable(ctx, c, "ssh_keys", c.provider.SSHKeys, c.provider.Local.SSHKeys)
 	var keys []string
 	seen := map[string]bool{"": true}
 	for line := range strings.Lines(strings.Join(texts, "\n")) {
@@ -164,30 +167,12 @@ func (c *Client) SSHKeys(ctx context.Context) ([]string, error) {
 	return keys, err
 }
 
-func readFixed[E any](ctx context.Context, c *Client, op string, service, local func(context.Context, *Conn) ([]E, error)) ([]E, error) {
+// readImmutable is for an uncached value that either source can give.
+func readImmutable[E any](ctx context.Context, c *Client, op string, service, local func(context.Context, *Conn) ([]E, error)) ([]E, error) {
 	return traced(ctx, c, op, func(ctx context.Context) ([]E, error) {
-		if service == nil && local == nil {
-			return nil, c.unsupported(op)
-		}
-		value, err := typed[[]E](c.either(ctx, c.deadline(ctx),
-			call{op: op, lane: &c.lanes.local, work: untyped(local)},
-			call{op: op, lane: &c.lanes.metadata, work: untyped(service)}))
+		value, err := typed[[]E](c.localOrService(ctx, c.newWaiter(ctx), c.newSources(op, asWork(service), asWork(local))))
 		return slices.Clone(value), err
 	})
-}
-
-// untyped makes a call's work of a read, and drops any value beside an error.
-func untyped[T any](read func(context.Context, *Conn) (T, error)) func(context.Context, *Conn) (any, error) {
-	if read == nil {
-		return nil
-	}
-	return func(ctx context.Context, conn *Conn) (any, error) {
-		value, err := read(ctx, conn)
-		if err != nil {
-			return nil, err
-		}
-		return value, nil
-	}
 }
 
 // Attest returns the machine's identity, signed by the cloud. It is byte-exact
@@ -199,10 +184,10 @@ func (c *Client) Attest(ctx context.Context, opts *AttestOptions) (Attestation, 
 		if c.provider.Attest == nil {
 			return Attestation{}, c.unsupported(op)
 		}
-		a, err := do[Attestation](ctx, c, call{
-			op: op, arg: fmt.Sprintf("%q", o), lane: &c.lanes.metadata,
-			work: untyped(func(ctx context.Context, conn *Conn) (Attestation, error) { return c.provider.Attest(ctx, conn, o) }),
-		})
+		a, err := typed[Attestation](c.do(ctx, c.newWaiter(ctx), call{
+			op: op, arg: fmt.Sprintf("%q", o), class: c.classes.metadata,
+			work: asWork(func(ctx context.Context, conn *Conn) (Attestation, error) { return c.provider.Attest(ctx, conn, o) }),
+		}))
 		a.Document = slices.Clone(a.Document)
 		return a, err
 	})
@@ -220,24 +205,18 @@ func (c *Client) Get(ctx context.Context, path string) ([]byte, error) {
 		if c.provider.Get == nil {
 			return nil, c.unsupported(op)
 		}
-		path := rooted(path)
-		body, err := do[[]byte](ctx, c, call{op: op, arg: path, lane: &c.lanes.metadata, work: func(ctx context.Context, conn *Conn) (any, error) {
-			return c.provider.Get(ctx, conn, path)
-		}})
+		path := "/" + strings.TrimPrefix(path, "/")
+		body, err := typed[[]byte](c.do(ctx, c.newWaiter(ctx), call{
+			op: op, arg: path, class: c.classes.metadata,
+			work: asWork(func(ctx context.Context, conn *Conn) ([]byte, error) { return c.provider.Get(ctx, conn, path) }),
+		}))
 		if err == nil {
 			return slices.Clone(body), nil
 		}
-		e := asError(err)
+		e := toError(err)
 		if strings.Contains(path, "?") && (errors.Is(e, ErrNotFound) || errors.Is(e, ErrDenied)) {
 			e.Hint = `a "?" is sent as part of the path; leave the query out`
 		}
 		return nil, e
 	})
-}
-
-func rooted(path string) string {
-	if strings.HasPrefix(path, "/") {
-		return path
-	}
-	return "/" + path
 }

@@ -14,7 +14,7 @@ import (
 	"unicode/utf8"
 )
 
-// A Response is a whole answer to a [Request]. The errors of its methods never
+// A Response is a whole answer to a provider's [Request]. The errors of its methods never
 // quote the body. Text, Lines and Bytes can be passed to [Fetch] as they are,
 // as in Fetch(ctx, conn, req, (*Response).Text).
 type Response struct {
@@ -157,8 +157,19 @@ func (r *Response) retryAfter() time.Duration {
 	if seconds, err := strconv.ParseUint(value, 10, 32); err == nil {
 		return time.Duration(seconds) * time.Second
 	}
-	if at, err := http.ParseTime(value); err == nil {
-		return max(time.Until(at), 0)
+	at, err := http.ParseTime(value)
+	if err != nil {
+		return 0
 	}
-	return 0
+	now, ok := r.date() // The service wrote the time by its own clock.
+	if !ok {
+		now = time.Now()
+	}
+	return max(at.Sub(now), 0)
+}
+
+// date returns the service's time when it answered.
+func (r *Response) date() (time.Time, bool) {
+	date, err := http.ParseTime(r.Header.Get("Date"))
+	return date, err == nil
 }

@@ -41,8 +41,6 @@ type Freshness struct {
 	RefreshErr error
 }
 
-func (f *Freshness) freshness() *Freshness { return f }
-
 // An Instance is a machine's identity, in its cloud's own terms. A field is
 // empty where the cloud has no such thing.
 type Instance struct {

@@ -12,6 +12,7 @@ import (
 	"unicode/utf16"
 
 	"github.com/cloudmeta/cloudmeta/imds"
+	"github.com/cloudmeta/cloudmeta/imds/kit"
 	"github.com/cloudmeta/cloudmeta/openstack/configdrive"
 )
 
@@ -174,12 +175,12 @@ func fromUTF16(data []byte) []byte {
 }
 
 func (r *driveReader) networkData(ctx context.Context) (networkData, error) {
-	return absentIsZero(readJSON(ctx, r, r.dir+"network_data.json", parseNetworkData))
+	return kit.Optional(readJSON(ctx, r, r.dir+"network_data.json", parseNetworkData))
 }
 
 // ec2 takes a missing tree in its stride, since many drives have none.
 func (r *driveReader) ec2(ctx context.Context, key string) (string, error) {
-	return absentIsZero(readJSON(ctx, r, "ec2/latest/meta-data.json", func(r *imds.Response) (string, error) {
+	return kit.Optional(readJSON(ctx, r, "ec2/latest/meta-data.json", func(r *imds.Response) (string, error) {
 		var tree map[string]any
 		err := r.JSON(&tree)
 		value, _ := tree[key].(string)

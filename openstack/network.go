@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/cloudmeta/cloudmeta/imds"
+	"github.com/cloudmeta/cloudmeta/imds/kit"
 )
 
 // networkData is network_data.json, reduced to its addresses.
@@ -92,8 +93,8 @@ func network(ctx context.Context, r reader, found func(imds.Network)) error {
 	if err != nil {
 		return err
 	}
-	if data.links > imds.MaxInterfaces {
-		return fmt.Errorf("%w: over the limit of %d interfaces", imds.ErrMalformed, imds.MaxInterfaces)
+	if err := kit.CheckLimit(data.links, imds.MaxInterfaces, "interfaces"); err != nil {
+		return err
 	}
 	var ips [2]netip.Addr // local, then public
 	for i, key := range [...]string{keyLocalIPv4, keyPublicIPv4} {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/cloudmeta/cloudmeta/imds"
+	"github.com/cloudmeta/cloudmeta/imds/kit"
 )
 
 const (
@@ -86,34 +87,26 @@ func (serviceReader) noAddress() error {
 	return fmt.Errorf("%w: the metadata service lists no address", imds.ErrNotFound)
 }
 
-// fetch believes a 404 only if it comes again after the instance's own document
+// fetchConfirmed believes a 404 only if it comes again after the instance's own document
 // has been read. Nova gives the same 404 when it cannot find the instance.
-func fetch[T any](ctx context.Context, conn *imds.Conn, req imds.Request, parse func(*imds.Response) (T, error)) (T, error) {
-	value, err := imds.Fetch(ctx, conn, req, parse)
-	if !errors.Is(err, imds.ErrNotFound) {
-		return value, err
-	}
-	if _, err := fetchMetaData(ctx, conn); err != nil {
-		return value, err
-	}
-	return imds.Fetch(ctx, conn, req, parse)
-}
-
-func absentIsZero[T any](value T, err error) (T, error) {
-	if errors.Is(err, imds.ErrNotFound) {
-		err = nil
-	}
-	return value, err
+func fetchConfirmed[T any](ctx context.Context, conn *imds.Conn, req imds.Request, parse func(*imds.Response) (T, error)) (T, error) {
+	return kit.Confirm(
+		func() (T, error) { return imds.Fetch(ctx, conn, req, parse) },
+		func(_ T, err error) bool { return errors.Is(err, imds.ErrNotFound) },
+		func() error {
+			_, err := fetchMetaData(ctx, conn)
+			return err
+		})
 }
 
 func (s serviceReader) networkData(ctx context.Context) (networkData, error) {
-	return absentIsZero(fetch(ctx, s.conn, imds.Request{Path: latest + "network_data.json"}, parseNetworkData))
+	return kit.Optional(fetchConfirmed(ctx, s.conn, imds.Request{Path: latest + "network_data.json"}, parseNetworkData))
 }
 
 func (s serviceReader) ec2(ctx context.Context, key string) (string, error) {
 	// Having no floating address is an empty 200.
 	req := imds.Request{Path: "/latest/meta-data/" + key, AllowEmpty: key == keyPublicIPv4}
-	return absentIsZero(fetch(ctx, s.conn, req, func(r *imds.Response) (string, error) {
+	return kit.Optional(fetchConfirmed(ctx, s.conn, req, func(r *imds.Response) (string, error) {
 		value, err := r.Text()
 		if err == nil && key != keyInstanceType {
 			_, err = parseEC2Address(value)
@@ -123,5 +116,5 @@ func (s serviceReader) ec2(ctx context.Context, key string) (string, error) {
 }
 
 func (s serviceReader) userData(ctx context.Context) ([]byte, error) {
-	return fetch(ctx, s.conn, imds.Request{Path: latest + "user_data"}, (*imds.Response).Bytes)
+	return fetchConfirmed(ctx, s.conn, imds.Request{Path: latest + "user_data"}, (*imds.Response).Bytes)
 }

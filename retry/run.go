@@ -186,7 +186,8 @@ func (r *run[T]) scheduleRetry(o outcome[T]) bool {
 	if r.delays == nil {
 		r.delays = r.policy.delays()
 	}
-	if at := time.Now().Add(max(mark.wait, r.delays.NextBackOff())); at.After(r.retryAt) {
+	delay := r.delays.NextBackOff().Truncate(time.Microsecond) // A shorter one is not worth a timer.
+	if at := time.Now().Add(max(mark.wait, delay)); at.After(r.retryAt) {
 		r.retryAt = at
 	}
 	r.postponed = time.Time{}

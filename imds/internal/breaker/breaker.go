@@ -1,9 +1,9 @@
-// Package breaker stops new calls from waiting on a service that is down.
+// Package breaker is a circuit breaker: it stops new calls from waiting on a
+// service that is down.
 //
-// It goes by time, not by counts: a thousand callers who fail in the same
-// second say no more about the service than one does, and a silent service
-// produces no failures to count. State advances when asked; there is no
-// goroutine.
+// It goes by time, not by counts. A thousand callers who fail in the same second
+// say no more about the service than one does, and a silent service produces no
+// failures to count. State advances when asked; there is no goroutine.
 package breaker
 
 import (
@@ -11,20 +11,39 @@ import (
 	"time"
 )
 
+// maxCalls bounds the failing calls that are remembered. With so many, the whole
+// service counts as down.
+const maxCalls = 256
+
+// A Failure says that a call has had no usable answer from Since until now.
+type Failure struct {
+	Since time.Time
+	Cause error
+	// Path is the path that gave a bad answer. It is empty if no answer came.
+	Path string
+}
+
 // A Breaker is safe for concurrent use. A nil Breaker never opens.
 // K tells one kind of call from another.
 type Breaker[K comparable] struct {
 	window   time.Duration
 	onChange func(open bool, cause error)
 
-	mu           sync.Mutex
-	lastSuccess  time.Time
-	lastFailure  time.Time
-	failingSince time.Time // zero after a success
-	cause        error     // not nil while open
-	rested       time.Time // when the rest before the next trial began
-	trialKey     K         // the call that last failed or was tried
-	trialStart   time.Time // zero when no trial is under way
+	mu          sync.Mutex
+	lastSuccess time.Time
+	outage      *outage[K] // nil after a success
+}
+
+// An outage is a run of failures with no success in between.
+type outage[K comparable] struct {
+	since, lastFailure time.Time
+	badPaths           map[K]string // Failure.Path, for each call that has failed
+	cause              error        // set once the breaker is open
+
+	// While the breaker is open, one call at a time goes through as a trial.
+	trialStart time.Time // zero when no trial is under way
+	lastTried  K
+	restSince  time.Time
 }
 
 // New returns a breaker that opens after about window without a success.
@@ -33,89 +52,105 @@ func New[K comparable](window time.Duration, onChange func(open bool, cause erro
 	return &Breaker[K]{window: window, onChange: onChange}
 }
 
-// Admit decides on a new call. It returns the last failure if the call must
-// fail at once. Otherwise the call goes ahead, and passes the ticket to Done.
-func (b *Breaker[K]) Admit(key K) (ticket time.Time, cause error) {
+// Admit decides on a new call. If the call must fail at once, it returns the last
+// failure. Otherwise the call goes ahead, and calls done when it ends.
+func (b *Breaker[K]) Admit(call K) (done func(), cause error) {
 	if b == nil {
-		return time.Time{}, nil
+		return func() {}, nil
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if !b.open() {
-		return time.Time{}, nil
-	}
-	// Other calls get their turn before the one that just failed, so that one
-	// broken path cannot keep the breaker open for all the rest.
-	rest := b.window / 10
-	if key == b.trialKey {
-		rest *= 2
-	}
 	now := time.Now()
-	trying := !b.trialStart.IsZero() && now.Sub(b.trialStart) < b.window
-	if trying || now.Sub(b.rested) < rest {
-		return time.Time{}, b.cause
+	if o := b.openOutageLocked(); o != nil && o.affects(call) {
+		// Other calls get their turn before the one that has just failed, because
+		// they are likelier to succeed.
+		rest := b.window / 10
+		if call == o.lastTried {
+			rest *= 2
+		}
+		if now.Sub(o.trialStart) < b.window || now.Sub(o.restSince) < rest {
+			return nil, o.cause
+		}
+		o.trialStart, o.lastTried = now, call
 	}
-	b.trialKey, b.trialStart = key, now
-	return now, nil
+	return func() { b.startRest(call, now) }, nil
 }
 
-// Done ends an admitted call, whatever its outcome.
-func (b *Breaker[K]) Done(key K, ticket time.Time) {
-	if b == nil {
-		return
-	}
+// startRest is for a call that has ended without closing the breaker. The next
+// trial waits a moment, unless another call is the trial now.
+func (b *Breaker[K]) startRest(call K, admitted time.Time) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if ticket.Equal(b.trialStart) {
-		b.trialStart = time.Time{}
-		if b.cause != nil {
-			b.trialKey, b.rested = key, time.Now()
-		}
+	if o := b.openOutageLocked(); o != nil && o.affects(call) && (o.trialStart.IsZero() || o.trialStart.Equal(admitted)) {
+		o.trialStart, o.lastTried, o.restSince = time.Time{}, call, time.Now()
 	}
+}
+
+// affects reports whether the outage is a reason to refuse the call. Bad answers
+// from a single path show that the service is up, so they count only against the
+// calls that got them.
+func (o *outage[K]) affects(call K) bool {
+	if _, failed := o.badPaths[call]; failed || len(o.badPaths) >= maxCalls {
+		return true
+	}
+	onlyPath := ""
+	for _, path := range o.badPaths {
+		if path == "" || onlyPath != "" && path != onlyPath {
+			return true
+		}
+		onlyPath = path
+	}
+	return false
 }
 
 // Success records a usable answer on any path.
 func (b *Breaker[K]) Success() {
-	if b == nil {
-		return
-	}
-	b.mu.Lock()
-	wasOpen := b.cause != nil
-	b.lastSuccess, b.failingSince, b.trialStart, b.cause = time.Now(), time.Time{}, time.Time{}, nil
-	b.mu.Unlock()
-	if wasOpen {
+	if b != nil && b.endOutage() {
 		b.onChange(false, nil)
 	}
 }
 
-// Failure records that a call has had no usable answer from since until now.
-func (b *Breaker[K]) Failure(since time.Time, cause error) {
-	if b == nil {
-		return
-	}
+func (b *Breaker[K]) endOutage() (wasOpen bool) {
 	b.mu.Lock()
-	now, wasOpen := time.Now(), b.open()
-	if since.Before(b.lastSuccess) {
-		since = b.lastSuccess
+	defer b.mu.Unlock()
+	wasOpen = b.outage != nil && b.outage.cause != nil
+	b.lastSuccess, b.outage = time.Now(), nil
+	return wasOpen
+}
+
+// Failure records that a call is failing.
+func (b *Breaker[K]) Failure(call K, f Failure) {
+	if b != nil && b.extendOutage(call, f) {
+		b.onChange(true, f.Cause)
+	}
+}
+
+func (b *Breaker[K]) extendOutage(call K, f Failure) (opened bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	now, wasOpen := time.Now(), b.openOutageLocked() != nil
+	if f.Since.Before(b.lastSuccess) {
+		f.Since = b.lastSuccess
 	}
 	// Two blips with a long gap between them are not one outage.
-	if b.failingSince.IsZero() || since.Sub(b.lastFailure) > b.window/2 {
-		b.failingSince = since
+	if b.outage == nil || !wasOpen && f.Since.Sub(b.outage.lastFailure) > b.window/2 {
+		b.outage = &outage[K]{since: f.Since, badPaths: make(map[K]string)}
 	}
-	b.lastFailure = now
-	// A call with a budget of one window gives up a pause short of it, and
-	// must still be enough.
-	opens := !wasOpen && now.Sub(b.failingSince) >= b.window*4/5
-	if opens {
-		b.rested = now
+	o := b.outage
+	o.lastFailure = now
+	if len(o.badPaths) < maxCalls {
+		o.badPaths[call] = f.Path
 	}
-	if opens || wasOpen {
-		b.cause = cause
+	// A call whose budget is one window gives up a little early, rather than sleep
+	// past its deadline. Four fifths lets one such call open the breaker.
+	if now.Sub(o.since) < b.window*4/5 {
+		return false
 	}
-	b.mu.Unlock()
-	if opens {
-		b.onChange(true, cause)
+	o.cause = f.Cause
+	if !wasOpen {
+		o.lastTried, o.restSince = call, now
 	}
+	return !wasOpen
 }
 
 // Err returns the last failure while the breaker is open, and otherwise nil.
@@ -125,16 +160,20 @@ func (b *Breaker[K]) Err() error {
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if !b.open() {
-		return nil
+	if o := b.openOutageLocked(); o != nil {
+		return o.cause
 	}
-	return b.cause
+	return nil
 }
 
-// open also forgets an outage that nobody has confirmed for a while.
-func (b *Breaker[K]) open() bool {
-	if b.cause != nil && time.Since(b.lastFailure) > 3*b.window {
-		b.cause, b.failingSince, b.trialStart = nil, time.Time{}, time.Time{}
+// openOutageLocked returns the outage if the breaker is open. It forgets one that
+// no call has confirmed for a while.
+func (b *Breaker[K]) openOutageLocked() *outage[K] {
+	if b.outage != nil && time.Since(b.outage.lastFailure) > 3*b.window {
+		b.outage = nil
 	}
-	return b.cause != nil
+	if b.outage == nil || b.outage.cause == nil {
+		return nil
+	}
+	return b.outage
 }

@@ -5,24 +5,25 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/stretchr/testify/assert"
 )
 
 var errDown = errors.New("down")
 
-// opened returns a breaker that a call named "a" has just opened.
-func opened(t *testing.T) *Breaker[string] {
-	b, start := New[string](10*time.Second, func(bool, error) {}), time.Now()
-	time.Sleep(10 * time.Second)
-	b.Failure(start, errDown)
-	b.Done("a", time.Time{})
-	if b.Err() == nil {
-		t.Fatal("not open after ten seconds of failure")
-	}
-	return b
+const window = 10 * time.Second
+
+// silence is a failure with no answer that began d ago.
+func silence(d time.Duration) Failure { return Failure{Since: time.Now().Add(-d), Cause: errDown} }
+
+func badAnswers(path string) Failure {
+	return Failure{Since: time.Now().Add(-window), Cause: errDown, Path: path}
 }
 
-func admitted(b *Breaker[string], key string) bool {
-	_, cause := b.Admit(key)
+func newBreaker() *Breaker[string] { return New[string](window, func(bool, error) {}) }
+
+func admits(b *Breaker[string], call string) bool {
+	_, cause := b.Admit(call)
 	return cause == nil
 }
 
@@ -30,12 +31,12 @@ func TestStaysClosed(t *testing.T) {
 	for name, history := range map[string]func(*Breaker[string]){
 		"for a burst of failures": func(b *Breaker[string]) {
 			for range 1000 {
-				b.Failure(time.Now(), errDown)
+				b.Failure("a", silence(0))
 			}
 		},
 		"for blips far apart": func(b *Breaker[string]) {
 			for range 10 {
-				b.Failure(time.Now(), errDown)
+				b.Failure("a", silence(0))
 				time.Sleep(9 * time.Second)
 			}
 		},
@@ -44,13 +45,13 @@ func TestStaysClosed(t *testing.T) {
 			for range 10 {
 				b.Success()
 				time.Sleep(5 * time.Second)
-				b.Failure(start, errDown)
+				b.Failure("a", silence(time.Since(start)))
 			}
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				history(New[string](10*time.Second, func(bool, error) { t.Error("it opened") }))
+				history(New[string](window, func(bool, error) { t.Error("it opened") }))
 			})
 		})
 	}
@@ -58,30 +59,44 @@ func TestStaysClosed(t *testing.T) {
 
 func TestOneTrialAtATimeAndOthersGoFirst(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		b := opened(t)
-		if admitted(b, "a") || admitted(b, "b") {
-			t.Error("admitted a call with no rest")
-		}
+		b := newBreaker()
+		b.Failure("a", silence(window))
+		assert.ErrorIs(t, b.Err(), errDown)
+		assert.False(t, admits(b, "b"), "there has been no rest")
+
 		time.Sleep(time.Second)
-		if admitted(b, "a") || !admitted(b, "b") || admitted(b, "c") {
-			t.Error("want b alone as the trial")
-		}
-		time.Sleep(10 * time.Second)
-		if !admitted(b, "c") {
-			t.Error("a trial with a long deadline keeps all others out")
-		}
-		if b.Success(); !admitted(b, "a") || !admitted(b, "b") {
-			t.Error("still open after a success")
-		}
+		assert.False(t, admits(b, "a"), "the call that failed rests longer")
+		assert.True(t, admits(b, "b"))
+		assert.False(t, admits(b, "c"), "b is the trial")
+
+		time.Sleep(window)
+		assert.True(t, admits(b, "c"), "a trial with a long deadline must not keep all others out")
+		b.Success()
+		assert.True(t, admits(b, "a"))
+		assert.True(t, admits(b, "b"))
+	})
+}
+
+func TestOneBadPathCountsOnlyAgainstItsCalls(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := newBreaker()
+		b.Failure("network", badAnswers("/instance"))
+		b.Failure("keys", badAnswers("/instance"))
+		assert.False(t, admits(b, "network"))
+		assert.True(t, admits(b, "tags"))
+
+		b.Failure("user data", badAnswers("/user-data"))
+		assert.False(t, admits(b, "tags"), "a second path has failed")
 	})
 }
 
 func TestAnUnconfirmedOutageIsForgotten(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		b := opened(t)
-		time.Sleep(31 * time.Second)
-		if !admitted(b, "a") || !admitted(b, "b") {
-			t.Error("still open")
-		}
+		b := newBreaker()
+		b.Failure("a", silence(window))
+		time.Sleep(3*window + time.Second)
+		assert.NoError(t, b.Err())
+		assert.True(t, admits(b, "a"))
+		assert.True(t, admits(b, "b"))
 	})
 }

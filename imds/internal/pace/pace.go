@@ -1,9 +1,5 @@
-// Package pace keeps a client under a service's rate limit.
-//
-// It counts requests in a sliding window, as the limits are stated. A token
-// bucket lets its burst and its refill through in the same window, so it must
-// either exceed such a limit or give up the burst that a program's first
-// reads need.
+// Package pace limits what a client sends, so that it stays under the service's
+// rate limit and does not make an overload worse.
 package pace
 
 import (
@@ -13,163 +9,163 @@ import (
 	"time"
 )
 
-// A Class says whose request it is.
-type Class int
+// A Priority says whose request it is.
+type Priority int
 
-// The classes of request.
+// The priorities of requests.
 const (
-	Call Class = iota // may not use the room kept for polls
-	Poll
-	Urgent // a call that goes before the others
+	Call   Priority = iota // may not use the room that is kept for polls
+	Poll                   // an event poll, or what one needs
+	Urgent                 // a call that goes before the other calls
 )
 
 const (
-	// throttledFor is how long after a 429 an optional limit is taken to be on.
-	throttledFor = 5 * time.Minute
-	firstHold    = 2 * time.Second
-	longestHold  = 16 * time.Second
+	// enforcedFor is how long after a 429 an optional limit is kept.
+	enforcedFor = 5 * time.Minute
+	// Under an optional limit, each 429 in a row doubles the pause for calls.
+	firstBackoff = 2 * time.Second
+	maxBackoff   = 16 * time.Second
 )
 
-// Config describes a limit.
+// Config describes a rate limit.
 type Config struct {
 	Requests int
 	Per      time.Duration
-	Reserve  int  // of Requests, how many only polls may use
-	Optional bool // the limit applies only once Throttled has been called
+	Reserve  int  // how many of Requests only polls may use
+	Optional bool // the limit applies only after a 429
 }
 
-// A Pacer is safe for concurrent use. A nil Pacer never waits.
-type Pacer struct {
+// A Limiter keeps requests under a rate limit. It is safe for concurrent use, and
+// a nil Limiter never waits.
+//
+// It counts requests in a sliding window, as the clouds state their limits. A token
+// bucket lets its burst and its refill through in the same window, so it must
+// either exceed such a limit or give up the burst that a program's first reads need.
+type Limiter struct {
 	window   time.Duration
 	total    int
-	share    [2]int // for Call and Poll
+	share    [2]int // the most for Call and for Poll
 	optional bool
-	turn     [3]chan struct{} // by Class: held by the head of the queue
+	queue    [3]chan struct{} // by Priority: full while a request is waiting at its head
 
-	mu        sync.Mutex
-	all       []time.Time    // the latest sends, oldest first
-	sent      [2][]time.Time // the same for Call and Poll
-	throttled time.Time
-	hold      time.Duration
+	mu          sync.Mutex
+	all         []time.Time    // the latest sends, oldest first
+	sent        [2][]time.Time // the same for Call and for Poll
+	throttledAt time.Time
+	backoff     time.Duration
 }
 
-// New returns a Pacer, or nil if c sets no limit.
-func New(c Config) *Pacer {
+// NewLimiter returns nil if c sets no limit.
+func NewLimiter(c Config) *Limiter {
 	if c.Requests <= 0 || c.Per <= 0 {
 		return nil
 	}
-	return &Pacer{
+	return &Limiter{
 		// The service times arrivals, which can lie closer together than sends.
 		window:   c.Per + c.Per/20,
 		total:    c.Requests,
 		share:    [2]int{Call: max(c.Requests-c.Reserve, 1), Poll: max(c.Requests-1, 1)},
 		optional: c.Optional,
-		turn:     [3]chan struct{}{make(chan struct{}, 1), make(chan struct{}, 1), make(chan struct{}, 1)},
+		queue:    [3]chan struct{}{make(chan struct{}, 1), make(chan struct{}, 1), make(chan struct{}, 1)},
 	}
 }
 
-// Allow counts a request and reports true if it may go now.
-func (p *Pacer) Allow(class Class) bool {
-	return p == nil || len(p.turn[class]) == 0 && p.take(class) <= 0
-}
-
-// Wait counts a request once its turn has come. It calls sleeping before each
-// sleep, with the time at which it will end.
-func (p *Pacer) Wait(ctx context.Context, class Class, sleeping func(until time.Time)) error {
+// Wait returns when a request may be sent, and counts it. If the request has to
+// wait, Wait first calls onWait with the earliest time at which it can go.
+func (l *Limiter) Wait(ctx context.Context, p Priority, onWait func(until time.Time)) error {
+	if l == nil || len(l.queue[p]) == 0 && l.take(p) <= 0 {
+		return nil
+	}
+	onWait(time.Now())
 	select {
-	case p.turn[class] <- struct{}{}:
-		defer func() { <-p.turn[class] }()
+	case l.queue[p] <- struct{}{}:
+		defer func() { <-l.queue[p] }()
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	for {
-		wait := p.take(class)
-		if wait <= 0 {
-			return nil
-		}
-		sleeping(time.Now().Add(wait))
+	for wait := l.take(p); wait > 0; wait = l.take(p) {
+		onWait(time.Now().Add(wait))
 		if err := Sleep(ctx, wait); err != nil {
 			return err
 		}
 	}
+	return nil
 }
 
-// Answered notes whether the service throttled a request. That switches an
-// optional limit on. Such limits count refused requests too, and may be
-// stricter than Config says, so each 429 in a row holds requests for longer.
-func (p *Pacer) Answered(throttled bool) {
-	if p == nil || !p.optional {
+// Answered notes whether the service throttled a request, which switches an
+// optional limit on. Such limits count refused requests too, and may be stricter
+// than Config says, so each 429 in a row holds calls back for longer.
+func (l *Limiter) Answered(throttled bool) {
+	if l == nil || !l.optional {
 		return
 	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	switch {
 	case !throttled:
-		p.hold = 0
-	case time.Since(p.throttled) >= p.hold: // requests sent together count once
-		p.throttled, p.hold = time.Now(), min(max(2*p.hold, firstHold), longestHold)
+		l.backoff = 0
+	case time.Since(l.throttledAt) >= l.backoff: // Requests that were sent together count once.
+		l.throttledAt, l.backoff = time.Now(), min(max(2*l.backoff, firstBackoff), maxBackoff)
 	}
 }
 
-// Holding reports whether the last answer was a 429 that requests are held for.
-func (p *Pacer) Holding() bool {
-	if p == nil || !p.optional {
+// BackingOff reports whether the last answer was a 429 that calls are held back for.
+func (l *Limiter) BackingOff() bool {
+	if l == nil || !l.optional {
 		return false
 	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.hold > 0 && time.Since(p.throttled) < throttledFor
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.backoff > 0 && time.Since(l.throttledAt) < enforcedFor
 }
 
 // take counts a request, or returns how long it must wait.
-func (p *Pacer) take(class Class) time.Duration {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if class == Call && len(p.turn[Urgent]) > 0 {
-		return p.window / 20
+func (l *Limiter) take(p Priority) time.Duration {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if p == Call && len(l.queue[Urgent]) > 0 {
+		return l.window / 20
 	}
-	if class == Urgent {
-		class = Call
+	if p == Urgent {
+		p = Call
 	}
 	now := time.Now()
-	if !p.optional || now.Sub(p.throttled) < throttledFor {
-		wait := max(p.untilRoom(p.all, p.total, now), p.untilRoom(p.sent[class], p.share[class], now))
-		if class == Call {
-			wait = max(wait, p.throttled.Add(p.hold).Sub(now))
+	if !l.optional || now.Sub(l.throttledAt) < enforcedFor {
+		wait := max(l.untilRoom(l.all, l.total), l.untilRoom(l.sent[p], l.share[p]))
+		if p == Call {
+			wait = max(wait, l.throttledAt.Add(l.backoff).Sub(now))
 		}
 		if wait > 0 {
 			return wait
 		}
 	}
-	p.all = push(p.all, p.total, now)
-	p.sent[class] = push(p.sent[class], p.share[class], now)
+	l.all = keepLast(l.all, l.total, now)
+	l.sent[p] = keepLast(l.sent[p], l.share[p], now)
 	return 0
 }
 
-func (p *Pacer) untilRoom(sent []time.Time, limit int, now time.Time) time.Duration {
+func (l *Limiter) untilRoom(sent []time.Time, limit int) time.Duration {
 	if len(sent) < limit {
 		return 0
 	}
-	return sent[0].Add(p.window).Sub(now)
+	return time.Until(sent[0].Add(l.window))
 }
 
-func push(sent []time.Time, limit int, now time.Time) []time.Time {
-	if len(sent) == limit {
-		sent = slices.Delete(sent, 0, 1)
+// keepLast appends a value, and drops the oldest if there are more than n.
+func keepLast[T any](values []T, n int, value T) []T {
+	if len(values) == n {
+		values = slices.Delete(values, 0, 1)
 	}
-	return append(sent, now)
+	return append(values, value)
 }
 
 // Sleep waits for d, or returns the context's error if that ends first.
 func Sleep(ctx context.Context, d time.Duration) error {
-	if d <= 0 {
-		return ctx.Err()
-	}
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-	case <-ctx.Done():
+	if d > 0 {
+		select {
+		case <-time.After(d):
+		case <-ctx.Done():
+		}
 	}
 	return ctx.Err()
 }

@@ -7,30 +7,28 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/stretchr/testify/assert"
 )
 
 // send returns how long the request had to wait.
-func send(t *testing.T, p *Pacer, class Class) time.Duration {
+func send(t *testing.T, p *Limiter, priority Priority) time.Duration {
 	start := time.Now()
-	if !p.Allow(class) {
-		if err := p.Wait(t.Context(), class, func(time.Time) {}); err != nil {
-			t.Error(err)
-		}
-	}
+	assert.NoError(t, p.Wait(t.Context(), priority, func(time.Time) {}))
 	return time.Since(start)
 }
 
 func TestNoWindowIsOverfilledAndPollsNeverWait(t *testing.T) {
 	for seed := range uint64(20) {
 		synctest.Test(t, func(t *testing.T) {
-			p, random := New(Config{Requests: 5, Per: time.Second, Reserve: 2}), rand.New(rand.NewPCG(seed, 0))
+			p, random := NewLimiter(Config{Requests: 5, Per: time.Second, Reserve: 2}), rand.New(rand.NewPCG(seed, 0))
 			var mu sync.Mutex
 			var sent []time.Time
 			var running sync.WaitGroup
-			at := func(delay time.Duration, class Class) {
+			at := func(delay time.Duration, priority Priority) {
 				running.Go(func() {
 					time.Sleep(delay)
-					if wait := send(t, p, class); class == Poll && wait > 0 {
+					if wait := send(t, p, priority); priority == Poll && wait > 0 {
 						t.Errorf("seed %d: a poll waited %v", seed, wait)
 					}
 					mu.Lock()
@@ -40,8 +38,8 @@ func TestNoWindowIsOverfilledAndPollsNeverWait(t *testing.T) {
 			}
 			for i := range 30 {
 				at(time.Duration(i)*time.Second, Poll)
-				for _, class := range []Class{Call, Call, Call, Urgent} {
-					at(time.Duration(random.Int64N(int64(20*time.Second))), class)
+				for _, priority := range []Priority{Call, Call, Call, Urgent} {
+					at(time.Duration(random.Int64N(int64(20*time.Second))), priority)
 				}
 			}
 			running.Wait()
@@ -57,7 +55,7 @@ func TestNoWindowIsOverfilledAndPollsNeverWait(t *testing.T) {
 
 func TestAnOptionalLimitAppliesOnlyAfterThrottling(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		p := New(Config{Requests: 10, Per: 10 * time.Second, Optional: true})
+		p := NewLimiter(Config{Requests: 10, Per: 10 * time.Second, Optional: true})
 		burst := func() (total time.Duration) {
 			for range 11 {
 				total += send(t, p, Call)
@@ -78,7 +76,7 @@ func TestAnOptionalLimitAppliesOnlyAfterThrottling(t *testing.T) {
 		if wait := burst(); wait < 10*time.Second {
 			t.Errorf("eleven requests took %v under the limit", wait)
 		}
-		time.Sleep(throttledFor)
+		time.Sleep(enforcedFor)
 		if wait := burst(); wait != 0 {
 			t.Errorf("waited %v long after the last 429", wait)
 		}

@@ -10,24 +10,21 @@ import (
 // stuckAfter is how long every slot may be held before one is taken back.
 const stuckAfter = 2 * time.Second
 
-// Slots limits the requests in flight. Hung ones cannot keep it shut: when all the
-// holders are stuck, the newest makes way, and the older ones live on in case the
-// service is only slow.
+// Slots limits the requests in flight. Hung requests cannot block it for good: when
+// all are stuck, the newest is cancelled to make room, and the older ones go on in
+// case the service is only slow. A nil Slots has no limit.
 type Slots struct {
 	limit int
-	turn  chan struct{} // held by the head of the queue
+	queue chan struct{} // full while a request is waiting at the head of the queue
 	freed chan struct{}
 
 	mu   sync.Mutex
-	held []*Slot // oldest first
+	held []*slot // oldest first
 }
 
-// A Slot is the context for one request. It ends if the slot is taken back.
-type Slot struct {
-	context.Context
-	cancel context.CancelFunc
+type slot struct {
 	since  time.Time
-	owner  *Slots
+	cancel context.CancelFunc
 }
 
 // NewSlots returns nil for no limit.
@@ -35,55 +32,55 @@ func NewSlots(limit int) *Slots {
 	if limit <= 0 {
 		return nil
 	}
-	return &Slots{limit: limit, turn: make(chan struct{}, 1), freed: make(chan struct{}, 1)}
+	return &Slots{limit: limit, queue: make(chan struct{}, 1), freed: make(chan struct{}, 1)}
 }
 
-// Acquire waits for a slot, which the caller must release.
-func (s *Slots) Acquire(ctx context.Context) (*Slot, error) {
-	select {
-	case s.turn <- struct{}{}:
-		defer func() { <-s.turn }()
-	case <-ctx.Done():
-		return nil, ctx.Err()
+// Acquire waits for a slot, which the caller must release. The returned context is
+// for the request, and ends if the slot is taken back.
+func (s *Slots) Acquire(ctx context.Context) (_ context.Context, release func(), _ error) {
+	if s == nil {
+		return ctx, func() {}, nil
 	}
-	for {
-		slot, patience := s.take(ctx)
-		if slot != nil {
-			return slot, nil
-		}
+	select {
+	case s.queue <- struct{}{}:
+		defer func() { <-s.queue }()
+	case <-ctx.Done():
+		return nil, nil, ctx.Err()
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	own := &slot{cancel: cancel}
+	for wait := s.take(own); wait > 0; wait = s.take(own) {
 		select {
 		case <-s.freed:
-		case <-time.After(patience):
+		case <-time.After(wait):
 		case <-ctx.Done():
-			return nil, ctx.Err()
+			return nil, nil, ctx.Err()
 		}
 	}
+	return ctx, func() { s.release(own) }, nil
 }
 
-func (s *Slots) take(ctx context.Context) (_ *Slot, patience time.Duration) {
+// take gives own a place, or returns when to look again.
+func (s *Slots) take(own *slot) time.Duration {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if len(s.held) < s.limit {
-		slot := &Slot{since: time.Now(), owner: s}
-		slot.Context, slot.cancel = context.WithCancel(ctx)
-		s.held = append(s.held, slot)
-		return slot, 0
+		own.since, s.held = time.Now(), append(s.held, own)
+		return 0
 	}
 	newest := s.held[len(s.held)-1]
-	if patience = stuckAfter - time.Since(newest.since); patience > 0 {
-		return nil, patience
+	if wait := stuckAfter - time.Since(newest.since); wait > 0 {
+		return wait
 	}
 	newest.cancel()
-	return nil, stuckAfter
+	return stuckAfter
 }
 
-// Release frees the slot.
-func (slot *Slot) Release() {
-	slot.cancel()
-	s := slot.owner
+func (s *Slots) release(own *slot) {
+	own.cancel()
 	s.mu.Lock()
-	s.held = slices.DeleteFunc(s.held, func(other *Slot) bool { return other == slot })
-	s.mu.Unlock()
+	defer s.mu.Unlock()
+	s.held = slices.DeleteFunc(s.held, func(other *slot) bool { return other == own })
 	select {
 	case s.freed <- struct{}{}:
 	default:

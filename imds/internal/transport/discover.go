@@ -4,10 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http/httptrace"
 	"net/url"
 	"sync"
-	"sync/atomic"
 	"time"
 )
 
@@ -20,30 +18,9 @@ const (
 	otherGrace = 500 * time.Millisecond
 )
 
-// A Dial tells whether a request is still waiting for its connection.
-type Dial struct{ pending atomic.Bool }
-
-// Trace returns a context that reports to d.
-func (d *Dial) Trace(ctx context.Context) context.Context {
-	var connected atomic.Bool
-	return httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
-		GetConn: func(string) {
-			if !connected.Load() {
-				d.pending.Store(true)
-			}
-		},
-		GotConn: func(httptrace.GotConnInfo) {
-			connected.Store(true)
-			d.pending.Store(false)
-		},
-	})
-}
-
-// Pending is false for a round tripper that reports nothing.
-func (d *Dial) Pending() bool { return d.pending.Load() }
-
+// A result is the outcome of asking one candidate address.
 type result struct {
-	first bool
+	first bool // it is the first candidate's
 	resp  Response
 	err   error
 }
@@ -66,14 +43,8 @@ func (t *Transport) discover(ctx context.Context, req Request) (Response, error)
 	start := func(ctx context.Context, endpoint *url.URL, first bool) {
 		pending++
 		running.Go(func() {
-			r := result{first: first}
-			defer func() {
-				if p := recover(); p != nil {
-					r.err = fmt.Errorf("recovered from a panic in the transport: %v", p)
-				}
-				results <- r
-			}()
-			r.resp, r.err = t.exchange(ctx, endpoint, req)
+			resp, err := t.exchange(ctx, endpoint, req)
+			results <- result{first, resp, err}
 		})
 	}
 	startRest := func() {
@@ -103,8 +74,8 @@ func (t *Transport) discover(ctx context.Context, req Request) (Response, error)
 			case r.resp.Status != 0:
 				t.chosen.Store(r.resp.Endpoint)
 				return r.resp, r.err
-			case r.first && !isDialError(r.err) && !firstDial.Pending():
-				return r.resp, r.err // it was reached, so it is the service
+			case r.first && !IsDialError(r.err) && !firstDial.Pending():
+				return r.resp, r.err // It was reached, so it is the service.
 			case r.first:
 				failure = r
 				if ctx.Err() == nil {

@@ -1,0 +1,139 @@
+// Package cache holds values that are served while a newer one is fetched in the
+// background. It keeps the state; the caller decides what is fresh enough to use.
+package cache
+
+import (
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// An Entry is a cached value. It is never changed once it is stored.
+type Entry[T any] struct {
+	Value     T
+	RefreshAt time.Time // when to look for a newer value
+	Expires   time.Time // when the value stops being valid, if it does
+}
+
+// A Cell holds at most one entry, and the refresh that is meant to replace it.
+// The zero value is empty and ready for concurrent use.
+type Cell[T any] struct {
+	entry atomic.Pointer[Entry[T]]
+
+	mu      sync.Mutex
+	refresh *Refresh // the latest one, running or not; Store clears it
+}
+
+// Load returns the entry, or nil.
+func (c *Cell[T]) Load() *Entry[T] { return c.entry.Load() }
+
+// Fresh returns the entry if it is not yet due for a refresh, and otherwise nil.
+func (c *Cell[T]) Fresh() *Entry[T] {
+	if e := c.Load(); e != nil && time.Until(e.RefreshAt) > 0 {
+		return e
+	}
+	return nil
+}
+
+// Store replaces the entry, and forgets how earlier refreshes went.
+func (c *Cell[T]) Store(e *Entry[T]) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.entry.Store(e)
+	c.refresh = nil
+}
+
+// StoreIfEmpty stores e unless there is an entry, and reports whether it did.
+func (c *Cell[T]) StoreIfEmpty(e *Entry[T]) bool { return c.entry.CompareAndSwap(nil, e) }
+
+// Remove empties the cell if it still holds e. A newer entry is left alone.
+func (c *Cell[T]) Remove(e *Entry[T]) { c.entry.CompareAndSwap(e, nil) }
+
+// Refresh returns the refresh for a caller who is willing to wait for budget.
+// That is the latest one, if it is running or has asked for a pause. Otherwise it
+// is a new one, and started is true: the caller must then do the work, store the
+// result and call [Refresh.Finish].
+func (c *Cell[T]) Refresh(budget time.Duration) (r *Refresh, started bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.refresh != nil && c.refresh.join(budget) {
+		return c.refresh, false
+	}
+	r = &Refresh{Started: time.Now(), done: make(chan struct{}), budget: budget}
+	if c.refresh != nil {
+		r.PreviousErr = c.refresh.Err()
+	}
+	c.refresh = r
+	return r, true
+}
+
+// A Refresh is one effort to replace a cell's entry. The goroutine that does the
+// work writes to it, while any number of callers read it and raise its budget.
+type Refresh struct {
+	Started time.Time
+	// PreviousErr is why the refresh before this one failed, if it did.
+	PreviousErr error
+
+	done chan struct{}
+
+	mu         sync.Mutex
+	budget     time.Duration
+	err        error
+	partial    any
+	finished   bool
+	pauseUntil time.Time
+}
+
+// join reports whether the refresh still stands for new callers.
+func (r *Refresh) join(budget time.Duration) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.budget = max(r.budget, budget)
+	return !r.finished || time.Now().Before(r.pauseUntil)
+}
+
+// Budget returns the longest budget among the callers who asked for the refresh.
+func (r *Refresh) Budget() time.Duration {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.budget
+}
+
+// SetErr records what has gone wrong so far, while the work goes on.
+func (r *Refresh) SetErr(err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.err = err
+}
+
+// Err returns the refresh's failure, final or so far, or nil.
+func (r *Refresh) Err() error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.err
+}
+
+// Partial returns the part of the value that a failed refresh did get, or nil.
+func (r *Refresh) Partial() any {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.partial
+}
+
+// Finished reports whether Finish has been called.
+func (r *Refresh) Finished() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.finished
+}
+
+// Finish ends the refresh. No new one starts until pause has passed.
+func (r *Refresh) Finish(partial any, err error, pause time.Duration) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.partial, r.err, r.finished, r.pauseUntil = partial, err, true, time.Now().Add(pause)
+	close(r.done)
+}
+
+// Done is closed by Finish.
+func (r *Refresh) Done() <-chan struct{} { return r.done }

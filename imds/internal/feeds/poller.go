@@ -1,0 +1,164 @@
+package feeds
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"math/rand/v2"
+	"sync"
+	"time"
+
+	"github.com/cloudmeta/cloudmeta/imds/internal/pace"
+)
+
+const (
+	// earlyPollAfter is the pause after a failed poll, if the budget pays for it.
+	earlyPollAfter = time.Second
+	// A feed is absent once the service has said for absentAfter that there is no
+	// such feed. A service that is starting can say so for a moment. Until then it
+	// is asked at least every absentInterval.
+	absentAfter    = 5 * time.Second
+	absentInterval = 2 * time.Second
+)
+
+// A poller keeps one feed current while anyone watches it. Its poll loop, its long
+// poll loop and its timer race to update it, under the set's lock.
+type poller struct {
+	since   time.Time
+	cancel  context.CancelFunc
+	running sync.WaitGroup
+
+	heard      bool        // there has been a good read since polling began
+	blindAt    time.Time   // when the feed goes blind, unless a good read comes first
+	blindTimer *time.Timer // fires at blindAt
+	cause      error       // the latest trouble of a poll, until one succeeds
+
+	unsupportedSince time.Time // since when every poll has said that there is no such feed
+	absent           bool
+
+	polled   chan struct{} // signalled after each successful poll
+	longPoll *longPoll     // the one that is open, or nil
+}
+
+func (f *Feed[E]) startPollerLocked() {
+	config := &f.set.config
+	ctx, cancel := context.WithCancel(context.Background())
+	p := &poller{since: time.Now(), cancel: cancel, polled: make(chan struct{}, 1)}
+	p.blindAt = p.since.Add(config.BlindAfter)
+	p.blindTimer = time.AfterFunc(config.BlindAfter, func() { f.update(ctx, func() { f.checkOverdueLocked(p) }) })
+	f.poller, f.err = p, nil
+
+	start := func(loop func(context.Context, *poller)) {
+		p.running.Add(1)
+		started := config.Go(func(client context.Context) {
+			defer p.running.Done()
+			defer context.AfterFunc(client, cancel)()
+			loop(ctx, p)
+		})
+		if !started {
+			p.running.Done()
+		}
+	}
+	start(f.pollLoop)
+	if f.source.LongPoll != nil {
+		start(f.longPollLoop)
+	}
+}
+
+func (f *Feed[E]) pollLoop(ctx context.Context, p *poller) {
+	for wait := time.Duration(0); pace.Sleep(ctx, wait) == nil; {
+		start := time.Now()
+		err := f.poll(ctx, p)
+		f.update(ctx, func() { wait = f.finishPollLocked(p, start, err) })
+	}
+}
+
+// poll has no deadline. Its oldest request lives for as long as the service takes,
+// as Azure's first one must, while newer ones look for a recovery. The poller's
+// timer tells the watchers if that takes too long.
+func (f *Feed[E]) poll(ctx context.Context, p *poller) error {
+	if f.source.LongPoll != nil {
+		defer time.AfterFunc(f.stalledAfter(), f.set.cancelBlockingLongPolls).Stop()
+	}
+	return f.source.Poll(ctx, func(cause error) {
+		f.update(ctx, func() {
+			p.cause, p.unsupportedSince = cause, time.Time{}
+			if f.err != nil {
+				f.err = cause
+			}
+		})
+	})
+}
+
+// finishPollLocked records how a poll ended, and returns the time until the next.
+func (f *Feed[E]) finishPollLocked(p *poller, start time.Time, err error) time.Duration {
+	p.cause = err
+	if f.exists || !errors.Is(err, errors.ErrUnsupported) {
+		p.unsupportedSince = time.Time{}
+	} else if p.unsupportedSince.IsZero() {
+		p.unsupportedSince = time.Now()
+	}
+	p.absent = !p.unsupportedSince.IsZero() && time.Since(p.unsupportedSince) >= absentAfter
+
+	interval := f.source.Interval
+	switch {
+	case err == nil:
+		f.set.lastAnsweredPoll = later(f.set.lastAnsweredPoll, start)
+		signal(p.polled)
+	case !p.unsupportedSince.IsZero() && !p.absent:
+		interval = min(interval, absentInterval)
+	case interval > earlyPollAfter && f.set.config.SpendBudget():
+		f.err, interval = err, earlyPollAfter
+	default:
+		f.err, interval = err, Jitter(interval)
+	}
+	// Counting from the last request keeps retries from adding to the feed's rate.
+	return max(interval-time.Since(later(start, f.lastRequest)), interval/10)
+}
+
+// Jitter lengthens a failing feed's interval a little at random, so that processes
+// that fail together drift apart.
+func Jitter(interval time.Duration) time.Duration { return interval + rand.N(interval/5+1) }
+
+func later(a, b time.Time) time.Time {
+	if b.After(a) {
+		return b
+	}
+	return a
+}
+
+// noteGoodReadLocked gives the feed until next for its following good read.
+func (p *poller) noteGoodReadLocked(next time.Duration) {
+	if p != nil {
+		p.heard, p.blindAt = true, time.Now().Add(next)
+		p.blindTimer.Reset(next)
+	}
+}
+
+func (f *Feed[E]) checkOverdueLocked(p *poller) {
+	if !time.Now().Before(p.blindAt) { // A good read may have come just as the timer fired.
+		f.err = cmp.Or(p.cause, f.set.config.ErrOverdue)
+	}
+}
+
+// update makes a poller's change under the lock, and tells the watchers. It does
+// nothing once the poller has been stopped, since the feed may have a new one.
+func (f *Feed[E]) update(pollerCtx context.Context, change func()) {
+	var wentBlind error
+	defer func() {
+		if wentBlind != nil {
+			f.set.config.OnChange(f.source.Name, wentBlind)
+		}
+	}()
+	f.set.mu.Lock()
+	defer f.set.mu.Unlock()
+	if pollerCtx.Err() != nil {
+		return
+	}
+	wasBlind := f.err != nil
+	change()
+	if !wasBlind {
+		wentBlind = f.err
+	}
+	f.wakeWatchersLocked()
+}

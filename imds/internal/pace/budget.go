@@ -1,0 +1,37 @@
+package pace
+
+import "sync"
+
+// A full budget pays for a few repeats, and answers earn them back slowly. So
+// repeats can add at most an eighth to the client's load, and nothing in an outage.
+const (
+	maxRepeats       = 4
+	answersPerRepeat = 8
+)
+
+// A Budget limits the requests that a client repeats ahead of their usual time.
+// Every process on the machine shares the service, so repeats without a limit
+// would keep an overloaded one down. The zero value is full, and is safe for
+// concurrent use.
+type Budget struct {
+	mu   sync.Mutex
+	owed int // answers that are needed to fill the budget again
+}
+
+// Spend pays for one repeat, or reports false if the budget cannot.
+func (b *Budget) Spend() bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.owed+answersPerRepeat > maxRepeats*answersPerRepeat {
+		return false
+	}
+	b.owed += answersPerRepeat
+	return true
+}
+
+// Earn records a usable answer.
+func (b *Budget) Earn() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.owed = max(b.owed-1, 0)
+}

@@ -1,0 +1,88 @@
+package imds
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"sync/atomic"
+	"time"
+
+	"github.com/cloudmeta/cloudmeta/imds/internal/cache"
+	"github.com/cloudmeta/cloudmeta/retry"
+)
+
+// This file chooses between the service and a provider's Local source, such as
+// OpenStack's config drive. Most providers have none, and then the service is
+// simply called.
+
+// sources are the two calls that can answer a read. A call with no work is absent.
+type sources struct {
+	service, local call
+	// notFoundIsFailure makes ErrNotFound from one source a reason to ask the other.
+	notFoundIsFailure bool
+}
+
+func (c *Client) newSources(op string, service, local func(context.Context, *Conn) (any, error)) sources {
+	return sources{service: call{op: op, class: c.classes.metadata, work: service}, local: call{op: op, class: c.classes.local, work: local}}
+}
+
+// localOrService asks the local source, and the service too if that fails or is
+// slow. The first answer wins. If both fail, the error has both causes.
+func (c *Client) localOrService(ctx context.Context, w waiter, s sources) (any, error) {
+	switch {
+	case s.service.work == nil && s.local.work == nil:
+		return nil, c.unsupported(s.service.op)
+	case s.local.work == nil:
+		return c.do(ctx, w, s.service)
+	case s.service.work == nil:
+		return c.do(ctx, w, s.local)
+	}
+	// This is a hedged retry, whose first attempt is local and whose second is not.
+	type result struct {
+		value any
+		err   error
+	}
+	var local, service result
+	var triedLocal atomic.Bool
+	policy := retry.Policy{MaxAttempts: 2, MinDelay: time.Nanosecond, Hedge: max(min(grace, c.budgetOf(ctx)/2), time.Nanosecond)}
+	winner, err := retry.Do(ctx, policy, func(ctx context.Context) (result, error) {
+		r, cl, w := &service, s.service, w
+		if !triedLocal.Swap(true) {
+			r, cl, w.onChange = &local, s.local, nil
+		}
+		r.value, r.err = c.do(ctx, w, cl)
+		if errors.Is(r.err, ErrNotFound) && !retryable(r.err) && !s.notFoundIsFailure {
+			return *r, nil
+		}
+		return *r, r.err
+	})
+	if err == nil {
+		return winner.value, winner.err
+	}
+	// The service has no error if time ran out before its turn.
+	return service.value, c.bothFailed(s.service.op, cmp.Or(service.err, contextError(ctx), ErrTimeout), local.err)
+}
+
+// fallBackToLocal is for a value that can change, when nothing is cached and the
+// service has not answered within the grace. Refresh is the call to the service.
+func (c *Client) fallBackToLocal(ctx context.Context, w waiter, s sources, refresh *cache.Refresh, joined time.Time) (any, error) {
+	// A refresh that began before this call has not had all of the caller's time.
+	if !refresh.Finished() || refresh.Started.Before(joined) || refresh.Err() == nil {
+		return c.localOrService(ctx, w, s)
+	}
+	value, err := c.do(ctx, w, s.local)
+	if err != nil {
+		return refresh.Partial(), c.bothFailed(s.service.op, refresh.Err(), err)
+	}
+	return value, nil
+}
+
+// bothFailed returns the service's error, with the local source's as a second cause.
+func (c *Client) bothFailed(op string, service, local error) error {
+	e := c.wrapError(op, service)
+	if local != nil && !errors.Is(e, ErrClosed) {
+		second := toError(local)
+		e.Err, e.Hint = joinCauses(e.Err, second.Err), cmp.Or(e.Hint, second.Hint)
+	}
+	return e
+}

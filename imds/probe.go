@@ -1,0 +1,191 @@
+package imds
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/cloudmeta/cloudmeta/imds/internal/pace"
+	"github.com/cloudmeta/cloudmeta/imds/internal/transport"
+)
+
+const (
+	// probeBudget is how long the candidates get to answer. It keeps the whole of
+	// detection within 2 s.
+	probeBudget = 1900 * time.Millisecond
+	// probeAgainAfter is the pause between a candidate's probes while Detect waits.
+	probeAgainAfter = 2 * time.Second
+)
+
+// A candidate is a cloud that is being probed. Its goroutine sends reports, and
+// only probe's goroutine writes them to it.
+type candidate struct {
+	client *Client
+	dial   transport.Dial
+
+	found    bool
+	finished bool  // a probe has ended
+	ruledOut bool  // a probe has ended with a definite no
+	err      error // the service's latest failure
+}
+
+// A probeReport is a failure so far, or the end of a probe.
+type probeReport struct {
+	candidate *candidate
+	err       error
+	final     bool
+}
+
+// probe asks all the candidates at once, and returns the client of the earliest in
+// the list that proves itself, with the session token and address that it found.
+func probe(ctx context.Context, providers []Provider, o Options) (winner *Client, _ error) {
+	candidates, excluded, err := newCandidates(providers, o)
+	if err != nil {
+		return nil, err
+	}
+	var running sync.WaitGroup
+	probeCtx, cancel := context.WithCancel(ctx)
+	defer func() {
+		cancel()
+		running.Wait()
+		for _, c := range candidates {
+			if c.client != winner {
+				_ = c.client.Close()
+			}
+		}
+	}()
+	reports := make(chan probeReport)
+	for _, c := range candidates {
+		running.Go(func() { c.run(probeCtx, reports) })
+	}
+
+	budget, outOfTime := time.After(probeBudget), false
+	for {
+		// An earlier candidate that is still being asked could outrank the one found.
+		first := slices.IndexFunc(candidates, func(c *candidate) bool { return c.found || !c.finished && !outOfTime })
+		if first >= 0 && candidates[first].found {
+			return candidates[first].client, nil
+		}
+		unknown := slices.ContainsFunc(candidates, (*candidate).mayRecover)
+		if first < 0 && (!unknown || !o.WaitForCloud || ctx.Err() != nil) {
+			return nil, notDetected(ctx, candidates, unknown, excluded)
+		}
+		select {
+		case r := <-reports:
+			r.candidate.record(r)
+		case <-budget:
+			outOfTime = true
+		case <-ctx.Done():
+			outOfTime = true
+		}
+	}
+}
+
+// newCandidates returns the providers that can be probed. Excluded is why another
+// cannot, if one is disabled or misconfigured: it might have been the right one.
+func newCandidates(providers []Provider, o Options) (candidates []*candidate, excluded, _ error) {
+	for _, p := range providers {
+		c, err := New(p, &o)
+		switch {
+		case err != nil && p.Err == nil && p.EndpointOverride == "":
+			e := toError(err)
+			e.Cloud = "" // The options are at fault, whichever cloud came first.
+			return nil, nil, e
+		case err != nil:
+			excluded = err // One vendor's bad variable must not break the other clouds.
+		case p.Err != nil:
+			excluded = c.wrapError(opDetect, p.Err)
+		case p.Probe != nil || p.Local.Instance != nil:
+			candidates = append(candidates, &candidate{client: c})
+		}
+	}
+	return candidates, excluded, nil
+}
+
+// run probes until it succeeds or ctx ends. A probe has no deadline of its own, so
+// that a slow service can answer.
+func (c *candidate) run(ctx context.Context, reports chan<- probeReport) {
+	report := func(err error, final bool) {
+		select {
+		case reports <- probeReport{c, err, final}:
+		case <-ctx.Done():
+		}
+	}
+	p := c.client.provider
+	s := c.client.newSources(opDetect, nil, asWork(p.Local.Instance))
+	s.service.class, s.notFoundIsFailure = c.client.classes.urgent, true
+	if p.Probe != nil {
+		s.service.work = func(ctx context.Context, conn *Conn) (any, error) { return nil, p.Probe(ctx, conn) }
+	}
+	w := waiter{}.reporting(func(err error) { report(err, false) })
+	for wait := time.Duration(0); pace.Sleep(ctx, wait) == nil; wait = probeAgainAfter {
+		_, err := c.client.localOrService(c.dial.Trace(ctx), w, s)
+		if ctx.Err() != nil {
+			return
+		}
+		if report(err, true); err == nil {
+			return
+		}
+	}
+}
+
+func (c *candidate) record(r probeReport) {
+	proves := c.client.provider.Proves
+	c.found = c.found || r.err == nil || proves != nil && proves(r.err)
+	c.err, c.finished = r.err, c.finished || r.final
+	c.ruledOut = c.ruledOut || r.final && !c.mayRecover()
+}
+
+// mayRecover reports whether there is a service whose failure may pass, as opposed
+// to no service or another cloud's.
+func (c *candidate) mayRecover() bool {
+	if c.ruledOut || c.client.provider.Probe == nil {
+		return false
+	}
+	e := toError(cmp.Or(c.err, ErrTimeout))
+	switch status := e.Status; {
+	case status == http.StatusRequestTimeout, status == http.StatusGone, status == http.StatusTooManyRequests:
+		return true
+	case status >= http.StatusInternalServerError:
+		return status != http.StatusNotImplemented && status != http.StatusHTTPVersionNotSupported
+	case status != 0:
+		return errors.Is(e, io.ErrUnexpectedEOF)
+	case !errors.Is(e, ErrUnavailable):
+		return false
+	case c.client.options.Endpoint != "", c.client.provider.hasEndpointOverride():
+		return true // The user has said that there is a service.
+	}
+	return c.dial.Connected() || !c.dial.Pending() && !transport.IsDialError(e)
+}
+
+// notDetected returns the error for probes that found nothing.
+func notDetected(ctx context.Context, candidates []*candidate, unknown bool, excluded error) error {
+	switch {
+	case errors.Is(ctx.Err(), context.Canceled):
+		return ctx.Err()
+	case excluded != nil && !unknown:
+		return excluded
+	}
+	e := &Error{Err: ErrNotDetected, Hint: "if this is a cloud machine whose metadata service is slow or blocked, name the cloud in CLOUDMETA_PROVIDER"}
+	if unknown {
+		e.Err = fmt.Errorf("%w so far: %w", ErrNotDetected, ErrUnavailable)
+	}
+	var failures []string
+	for _, c := range candidates {
+		failure := c.client.wrapError("", cmp.Or(c.err, ErrTimeout))
+		failure.Path, failure.Hint, failure.Attempts = "", "", 0
+		failures = append(failures, failure.Error())
+	}
+	if failures != nil {
+		e.Err = fmt.Errorf("%w [%s]", e.Err, strings.Join(failures, "] ["))
+	}
+	e.Err = joinCauses(e.Err, ctx.Err())
+	return e
+}

@@ -1,0 +1,46 @@
+package imds
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/cloudmeta/cloudmeta/imds/internal/breaker"
+	"github.com/cloudmeta/cloudmeta/imds/internal/flight"
+)
+
+// A tracker reports how one request is going, both to the flight's waiters and to
+// the circuit breaker. Nothing else writes to either.
+type tracker struct {
+	conn    *Conn
+	request *flight.Tracker
+	since   time.Time
+}
+
+// track starts reporting on a request. The caller must call end.
+func (conn *Conn) track() tracker { return tracker{conn, conn.flight.Track(), time.Now()} }
+
+func (t tracker) update(edit func(*flight.Request)) {
+	r, class := t.request.Update(edit), t.conn.class
+	switch {
+	case !r.AnsweredAt.IsZero():
+		class.breaker.Success()
+	case r.Paced: // Time spent behind our own rate limit says nothing about the service.
+	case r.InTrouble() && class.gated:
+		e := t.conn.client.wrapError(t.conn.op, explain(r, nil))
+		failure := breaker.Failure{Since: t.since, Cause: e}
+		if e.Status != 0 {
+			failure.Path = e.Path
+		}
+		class.breaker.Failure(t.conn.caller, failure)
+	}
+}
+
+// end stops reporting. A request that outlasted its callers' deadlines has failed,
+// but one that they cancelled has not.
+func (t tracker) end(ctx context.Context) {
+	if errors.Is(context.Cause(ctx), errWaitersTimedOut) {
+		t.update(func(r *flight.Request) { r.Overdue = r.Overdue || r.Attempts > 0 })
+	}
+	t.request.End()
+}
