@@ -64,10 +64,10 @@ func parseKeys(r *imds.Response) (imds.Credentials, error) {
 	if doc.AccessKeyID == "" || doc.SecretAccessKey == "" || doc.Token == "" || doc.Expiration.IsZero() {
 		return imds.Credentials{}, errors.New("the credentials lack a key, the token or the expiry")
 	}
-	expires := kit.Expiry(r, doc.Expiration)
+	expires, renewBy := kit.Expiry(r, doc.Expiration)
 	// New keys are promised only five minutes before the old ones expire. They
 	// usually come hours earlier, and taking them then leaves more for an outage.
-	refreshAt := expires.Add(-5 * time.Minute)
+	refreshAt := renewBy.Add(-5 * time.Minute)
 	if hourly := r.Sent.Add(time.Hour); hourly.Before(refreshAt) {
 		refreshAt = hourly
 	}

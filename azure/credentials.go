@@ -80,7 +80,9 @@ func parseToken(r *imds.Response, asked imds.CredentialsOptions) (imds.Credentia
 		return imds.Credentials{}, err
 	}
 	// expires_in counts from issuance, which for a cached token was hours ago.
-	token := imds.Credentials{AccessToken: imds.NewSecret(doc.AccessToken), Identity: doc.ClientID, Expires: kit.Expiry(r, parseExpiry(doc.ExpiresOn))}
+	expires, renewBy := kit.Expiry(r, parseExpiry(doc.ExpiresOn))
+	token := imds.Credentials{AccessToken: imds.NewSecret(doc.AccessToken), Identity: doc.ClientID, Expires: expires}
+	token.RefreshAt = time.Now().Add(time.Until(renewBy) / 2)
 	differs := func(asked, got string) bool { return asked != "" && got != "" && !strings.EqualFold(asked, got) }
 	switch {
 	case doc.AccessToken == "" || token.Expires.IsZero():

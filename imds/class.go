@@ -2,8 +2,6 @@ package imds
 
 import (
 	"cmp"
-	"context"
-	"log/slog"
 	"sync/atomic"
 	"time"
 
@@ -72,7 +70,7 @@ func (c *Client) newRequestClasses() requestClasses {
 		}
 	}
 	gated := func(name string) *requestClass {
-		return &requestClass{name: name, policy: callPolicy, breaker: c.newBreaker(name), gated: true, limiter: limiter, slots: slots}
+		return &requestClass{name: name, policy: callPolicy, breaker: breaker.New[flight.Key](o.BreakAfter), gated: true, limiter: limiter, slots: slots}
 	}
 	metadata, credentials := gated("metadata"), gated("credentials")
 	if rate := p.CredentialsRate; rate != (Rate{}) {
@@ -108,19 +106,6 @@ func (c *Client) newPollClass(interval time.Duration) *requestClass {
 
 func (r Rate) newLimiter(reserve int) *pace.Limiter {
 	return pace.NewLimiter(pace.Config{Requests: r.Requests, Per: r.Per, Reserve: reserve, Optional: r.Optional})
-}
-
-func (c *Client) newBreaker(name string) *breaker.Breaker[flight.Key] {
-	if c.options.BreakAfter < 0 {
-		return nil
-	}
-	return breaker.New[flight.Key](c.options.BreakAfter, func(open bool, cause error) {
-		level, message := slog.LevelInfo, "circuit breaker closed"
-		if open {
-			level, message = slog.LevelWarn, "circuit breaker open"
-		}
-		c.log(context.Background(), level, message, cause, slog.String("breaker", name))
-	})
 }
 
 // usualLatency is how long the class's requests have lately taken. Each class has

@@ -33,12 +33,12 @@ func (c *Client) addFeeds() {
 		ErrOverdue:  c.wrapError(opWatch, ErrTimeout),
 		SpendBudget: c.budget.Spend,
 		Go:          c.flights.Go,
-		OnChange: func(name string, err error) {
+		OnChange: func(ctx context.Context, name string, err error) {
 			level, message := slog.LevelInfo, "event feed recovered"
 			if err != nil {
 				level, message = slog.LevelWarn, "event feed blind"
 			}
-			c.log(context.Background(), level, message, err, slog.String("feed", name))
+			c.log(ctx, level, message, err, slog.String("feed", name))
 		},
 	})
 	for _, spec := range c.provider.Feeds {
@@ -47,8 +47,8 @@ func (c *Client) addFeeds() {
 		source := feeds.Source[Event]{
 			Name: f.Name, Interval: f.Interval,
 			Latency: func() time.Duration { return c.usualLatency(f.class) },
-			Poll: func(ctx context.Context, onTrouble func(error)) error {
-				w := waiter{}.reporting(func(err error) { onTrouble(c.wrapError(opWatch, err)) })
+			Poll: func(ctx context.Context, onTrouble func(err error, silent bool)) error {
+				w := waiter{}.reporting(func(err error) { onTrouble(c.wrapError(opWatch, err), ErrorKind(err) == "timeout") })
 				_, err := c.poll(ctx, w, opWatch, f)
 				return err
 			},

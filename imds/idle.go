@@ -19,7 +19,7 @@ const (
 	proofRenewedAfter = 45 * time.Second
 	proofValidFor     = time.Minute
 	// proofRetriedAfter is the pause after an attempt that gave no verdict.
-	proofRetriedAfter = 15 * time.Second
+	proofRetriedAfter = 10 * time.Second
 	// While everything is hidden, the pause grows from the first of these to the second.
 	minHiddenFor, maxHiddenFor = time.Second, 5 * time.Second
 	// proofWithin is how long a poll waits for a proof, unless the service is slow

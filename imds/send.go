@@ -68,7 +68,7 @@ func (f *fetch) send(ctx context.Context, req *Request, token *session.Token) (a
 		Cloud: c.provider.Cloud, Op: f.conn.op, Method: out.Method, Path: out.Path,
 		Number: number, Status: resp.Status, Duration: time.Since(resp.Sent), Err: err,
 	}
-	c.traceAttempt(ctx, attempt, in.Endpoint)
+	f.conn.traceAttempt(ctx, attempt, in.Endpoint)
 	if err != nil {
 		e := toError(err)
 		e.Path, e.Status, e.Attempts = req.Path, resp.Status, f.tracker.request.State().Attempts

@@ -3,6 +3,7 @@ package imds
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"time"
 
 	"github.com/cloudmeta/cloudmeta/imds/internal/breaker"
@@ -24,7 +25,9 @@ func (t tracker) update(edit func(*flight.Request)) {
 	r, class := t.request.Update(edit), t.conn.class
 	switch {
 	case !r.AnsweredAt.IsZero():
-		class.breaker.Success()
+		if class.breaker.Success() {
+			t.logBreaker(slog.LevelInfo, "circuit breaker closed", nil)
+		}
 	case r.Paced: // Time spent behind our own rate limit says nothing about the service.
 	case r.InTrouble() && class.gated:
 		e := t.conn.client.wrapError(t.conn.op, explain(r, nil))
@@ -32,8 +35,18 @@ func (t tracker) update(edit func(*flight.Request)) {
 		if e.Status != 0 {
 			failure.Path = e.Path
 		}
-		class.breaker.Failure(t.conn.caller, failure)
+		if class.breaker.Failure(t.conn.caller, failure) {
+			t.logBreaker(slog.LevelWarn, "circuit breaker open", e)
+		}
 	}
+}
+
+func (t tracker) logBreaker(level slog.Level, message string, cause error) {
+	c, name := t.conn.client, "metadata"
+	if t.conn.class == c.classes.credentials {
+		name = "credentials"
+	}
+	c.log(t.conn.flight.Context(), level, message, cause, slog.String("breaker", name))
 }
 
 // end stops reporting. A request that outlasted its callers' deadlines has failed,

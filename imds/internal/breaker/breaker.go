@@ -26,8 +26,7 @@ type Failure struct {
 // A Breaker is safe for concurrent use. A nil Breaker never opens.
 // K tells one kind of call from another.
 type Breaker[K comparable] struct {
-	window   time.Duration
-	onChange func(open bool, cause error)
+	window time.Duration
 
 	mu          sync.Mutex
 	lastSuccess time.Time
@@ -47,9 +46,12 @@ type outage[K comparable] struct {
 }
 
 // New returns a breaker that opens after about window without a success.
-// OnChange is called, with no lock held, when it opens or a success closes it.
-func New[K comparable](window time.Duration, onChange func(open bool, cause error)) *Breaker[K] {
-	return &Breaker[K]{window: window, onChange: onChange}
+// With a negative window, it never opens.
+func New[K comparable](window time.Duration) *Breaker[K] {
+	if window < 0 {
+		return nil
+	}
+	return &Breaker[K]{window: window}
 }
 
 // Admit decides on a new call. If the call must fail at once, it returns the last
@@ -103,29 +105,24 @@ func (o *outage[K]) affects(call K) bool {
 	return false
 }
 
-// Success records a usable answer on any path.
-func (b *Breaker[K]) Success() {
-	if b != nil && b.endOutage() {
-		b.onChange(false, nil)
+// Success records a usable answer on any path, and reports whether that closed
+// the breaker.
+func (b *Breaker[K]) Success() (closed bool) {
+	if b == nil {
+		return false
 	}
-}
-
-func (b *Breaker[K]) endOutage() (wasOpen bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	wasOpen = b.outage != nil && b.outage.cause != nil
+	closed = b.outage != nil && b.outage.cause != nil
 	b.lastSuccess, b.outage = time.Now(), nil
-	return wasOpen
+	return closed
 }
 
-// Failure records that a call is failing.
-func (b *Breaker[K]) Failure(call K, f Failure) {
-	if b != nil && b.extendOutage(call, f) {
-		b.onChange(true, f.Cause)
+// Failure records that a call is failing, and reports whether that opened the breaker.
+func (b *Breaker[K]) Failure(call K, f Failure) (opened bool) {
+	if b == nil {
+		return false
 	}
-}
-
-func (b *Breaker[K]) extendOutage(call K, f Failure) (opened bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	now, wasOpen := time.Now(), b.openOutageLocked() != nil

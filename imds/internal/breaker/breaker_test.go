@@ -20,7 +20,7 @@ func badAnswers(path string) Failure {
 	return Failure{Since: time.Now().Add(-window), Cause: errDown, Path: path}
 }
 
-func newBreaker() *Breaker[string] { return New[string](window, func(bool, error) {}) }
+func newBreaker() *Breaker[string] { return New[string](window) }
 
 func admits(b *Breaker[string], call string) bool {
 	_, cause := b.Admit(call)
@@ -51,7 +51,9 @@ func TestStaysClosed(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				history(New[string](window, func(bool, error) { t.Error("it opened") }))
+				b := newBreaker()
+				history(b)
+				assert.NoError(t, b.Err())
 			})
 		})
 	}

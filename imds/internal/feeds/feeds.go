@@ -35,7 +35,7 @@ type Config[E any] struct {
 	Go func(func(context.Context)) bool
 	// OnChange is told when a watched feed goes blind, and with a nil error when
 	// it recovers. No lock is held.
-	OnChange func(feed string, err error)
+	OnChange func(ctx context.Context, feed string, err error)
 }
 
 // A Source is how to read one feed.
@@ -43,8 +43,8 @@ type Source[E any] struct {
 	Name     string
 	Interval time.Duration
 	// Poll reads the feed through [Feed.Read]. It retries until it has an answer or
-	// ctx ends, and meanwhile passes each failure to onTrouble.
-	Poll func(ctx context.Context, onTrouble func(error)) error
+	// ctx ends, and meanwhile passes each failure or silence to onTrouble.
+	Poll func(ctx context.Context, onTrouble func(err error, silent bool)) error
 	// LongPoll, if set, returns when the feed differs from version.
 	LongPoll func(ctx context.Context, version string) (events []E, newVersion string, err error)
 	// Latency returns how long a poll has lately taken.
@@ -176,10 +176,11 @@ func (f *Feed[E]) currentRevision() (revision uint64, hasEvents bool) {
 // apply takes in a reading that began at the given revision. It reports false,
 // and changes no event, if another read has overtaken it.
 func (f *Feed[E]) apply(r Reading[E], revision uint64) (read []E, ok bool) {
-	config, now, recovered := &f.set.config, time.Now(), false
+	config, now := &f.set.config, time.Now()
+	var recovered *poller
 	defer func() {
-		if recovered {
-			config.OnChange(f.source.Name, nil)
+		if recovered != nil {
+			config.OnChange(recovered.ctx, f.source.Name, nil)
 		}
 	}()
 	f.set.mu.Lock()
@@ -209,7 +210,9 @@ func (f *Feed[E]) apply(r Reading[E], revision uint64) (read []E, ok bool) {
 	}
 	f.events, f.exists = events, f.exists || !r.Assumed
 	if r.Err == nil {
-		recovered = f.poller != nil && f.err != nil
+		if f.err != nil {
+			recovered = f.poller
+		}
 		f.lastGood, f.err = now, nil
 		f.poller.noteGoodReadLocked(f.source.Interval + config.BlindAfter)
 	}

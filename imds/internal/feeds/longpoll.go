@@ -31,11 +31,11 @@ type longPoll struct {
 
 // longPollLoop only makes news come sooner. The plain polls beside it decide
 // whether the feed is blind, because a dead long poll looks like a quiet one.
-func (f *Feed[E]) longPollLoop(ctx context.Context, p *poller) {
+func (f *Feed[E]) longPollLoop(p *poller) {
 	var version string
 	var revision uint64 // the feed's, when version was read
 	pause, rest := firstPause, firstRest
-	for wait := time.Duration(0); pace.Sleep(ctx, wait) == nil && f.awaitWorkingPolls(ctx, p); {
+	for wait := time.Duration(0); pace.Sleep(p.ctx, wait) == nil && f.awaitWorkingPolls(p); {
 		before, _ := f.currentRevision()
 		if before != revision {
 			// Another read has seen a change. The feed may change back to the old
@@ -43,7 +43,7 @@ func (f *Feed[E]) longPollLoop(ctx context.Context, p *poller) {
 			version = ""
 		}
 		start, wasFirst := time.Now(), version == ""
-		events, next, err := f.longPoll(ctx, p, version)
+		events, next, err := f.longPoll(p, version)
 		if _, ok := f.apply(Reading[E]{Events: events, Err: err}, before); !ok {
 			version = "" // The next one then answers at once.
 		} else if err == nil {
@@ -65,8 +65,8 @@ func (f *Feed[E]) longPollLoop(ctx context.Context, p *poller) {
 }
 
 // awaitWorkingPolls waits until the feed's plain polls succeed, because long polls
-// would only add to the load of a failing service. It reports false if ctx ends.
-func (f *Feed[E]) awaitWorkingPolls(ctx context.Context, p *poller) bool {
+// would only add to the load of a failing service. It reports false if p is stopped.
+func (f *Feed[E]) awaitWorkingPolls(p *poller) bool {
 	working := func() bool {
 		f.set.mu.Lock()
 		defer f.set.mu.Unlock()
@@ -75,7 +75,7 @@ func (f *Feed[E]) awaitWorkingPolls(ctx context.Context, p *poller) bool {
 	for !working() {
 		select {
 		case <-p.polled:
-		case <-ctx.Done():
+		case <-p.ctx.Done():
 			return false
 		}
 	}
@@ -83,8 +83,8 @@ func (f *Feed[E]) awaitWorkingPolls(ctx context.Context, p *poller) bool {
 }
 
 // longPoll sends one long poll, which cancelBlockingLongPolls can end.
-func (f *Feed[E]) longPoll(ctx context.Context, p *poller, version string) (_ []E, next string, _ error) {
-	ctx, cancel := context.WithCancelCause(ctx)
+func (f *Feed[E]) longPoll(p *poller, version string) (_ []E, next string, _ error) {
+	ctx, cancel := context.WithCancelCause(p.ctx)
 	defer cancel(nil)
 	setOpen := func(l *longPoll) {
 		f.set.mu.Lock()
@@ -101,8 +101,11 @@ func (f *Feed[E]) longPoll(ctx context.Context, p *poller, version string) (_ []
 	return events, next, err
 }
 
-// stalledAfter is well past the time that an answer usually takes.
-func (f *Feed[E]) stalledAfter() time.Duration { return time.Second + 2*f.source.Latency() }
+// stalledAfter is well past the time that an answer usually takes. It has a limit,
+// because polls that a long poll has blocked make that time look long.
+func (f *Feed[E]) stalledAfter() time.Duration {
+	return min(time.Second+2*f.source.Latency(), 5*time.Second)
+}
 
 // cancelBlockingLongPolls is called when a plain poll has stalled. Some servers
 // handle one connection at a time, so that a long poll starves everything else.

@@ -25,6 +25,7 @@ const (
 // poll loop and its timer race to update it, under the set's lock.
 type poller struct {
 	since   time.Time
+	ctx     context.Context // ends when the poller is stopped
 	cancel  context.CancelFunc
 	running sync.WaitGroup
 
@@ -43,17 +44,17 @@ type poller struct {
 func (f *Feed[E]) startPollerLocked() {
 	config := &f.set.config
 	ctx, cancel := context.WithCancel(context.Background())
-	p := &poller{since: time.Now(), cancel: cancel, polled: make(chan struct{}, 1)}
+	p := &poller{since: time.Now(), ctx: ctx, cancel: cancel, polled: make(chan struct{}, 1)}
 	p.blindAt = p.since.Add(config.BlindAfter)
-	p.blindTimer = time.AfterFunc(config.BlindAfter, func() { f.update(ctx, func() { f.checkOverdueLocked(p) }) })
+	p.blindTimer = time.AfterFunc(config.BlindAfter, func() { f.update(p, func() { f.checkOverdueLocked(p) }) })
 	f.poller, f.err = p, nil
 
-	start := func(loop func(context.Context, *poller)) {
+	start := func(loop func(*poller)) {
 		p.running.Add(1)
 		started := config.Go(func(client context.Context) {
 			defer p.running.Done()
 			defer context.AfterFunc(client, cancel)()
-			loop(ctx, p)
+			loop(p)
 		})
 		if !started {
 			p.running.Done()
@@ -65,23 +66,25 @@ func (f *Feed[E]) startPollerLocked() {
 	}
 }
 
-func (f *Feed[E]) pollLoop(ctx context.Context, p *poller) {
-	for wait := time.Duration(0); pace.Sleep(ctx, wait) == nil; {
+func (f *Feed[E]) pollLoop(p *poller) {
+	for wait := time.Duration(0); pace.Sleep(p.ctx, wait) == nil; {
 		start := time.Now()
-		err := f.poll(ctx, p)
-		f.update(ctx, func() { wait = f.finishPollLocked(p, start, err) })
+		err := f.poll(p)
+		f.update(p, func() { wait = f.finishPollLocked(p, start, err) })
 	}
 }
 
 // poll has no deadline. Its oldest request lives for as long as the service takes,
 // as Azure's first one must, while newer ones look for a recovery. The poller's
 // timer tells the watchers if that takes too long.
-func (f *Feed[E]) poll(ctx context.Context, p *poller) error {
-	if f.source.LongPoll != nil {
-		defer time.AfterFunc(f.stalledAfter(), f.set.cancelBlockingLongPolls).Stop()
-	}
-	return f.source.Poll(ctx, func(cause error) {
-		f.update(ctx, func() {
+func (f *Feed[E]) poll(p *poller) error {
+	stalled := time.AfterFunc(f.stalledAfter(), f.set.cancelBlockingLongPolls)
+	defer stalled.Stop()
+	return f.source.Poll(p.ctx, func(cause error, silent bool) {
+		if !silent {
+			stalled.Stop() // A server that fails requests is not blocked.
+		}
+		f.update(p, func() {
 			p.cause, p.unsupportedSince = cause, time.Time{}
 			if f.err != nil {
 				f.err = cause
@@ -143,16 +146,16 @@ func (f *Feed[E]) checkOverdueLocked(p *poller) {
 
 // update makes a poller's change under the lock, and tells the watchers. It does
 // nothing once the poller has been stopped, since the feed may have a new one.
-func (f *Feed[E]) update(pollerCtx context.Context, change func()) {
+func (f *Feed[E]) update(p *poller, change func()) {
 	var wentBlind error
 	defer func() {
 		if wentBlind != nil {
-			f.set.config.OnChange(f.source.Name, wentBlind)
+			f.set.config.OnChange(p.ctx, f.source.Name, wentBlind)
 		}
 	}()
 	f.set.mu.Lock()
 	defer f.set.mu.Unlock()
-	if pollerCtx.Err() != nil {
+	if p.ctx.Err() != nil {
 		return
 	}
 	wasBlind := f.err != nil

@@ -73,12 +73,12 @@ func (g *Group) Join(ctx context.Context, key Key, work func(context.Context, *F
 	f := g.flights[key]
 	if f == nil {
 		f = &Flight{group: g, key: key, done: make(chan struct{})}
-		ctx, f.cancel = context.WithCancelCause(context.WithoutCancel(ctx))
+		f.ctx, f.cancel = context.WithCancelCause(context.WithoutCancel(ctx))
 		g.flights[key] = f
 		g.running.Go(func() {
 			defer f.finish()
 			f.err = guard.ErrPanic // This stays if work calls runtime.Goexit.
-			f.value, f.err = guard.Call(func() (any, error) { return work(ctx, f) })
+			f.value, f.err = guard.Call(func() (any, error) { return work(f.ctx, f) })
 		})
 	}
 	f.waiters++
@@ -90,6 +90,7 @@ func (g *Group) Join(ctx context.Context, key Key, work func(context.Context, *F
 type Flight struct {
 	group   *Group
 	key     Key
+	ctx     context.Context
 	cancel  context.CancelCauseFunc
 	waiters int // guarded by group.mu
 
@@ -126,6 +127,9 @@ func (f *Flight) Leave(reason error) (last bool) {
 	}
 	return f.waiters == 0
 }
+
+// Context returns the work's context, which ends when nobody waits for it.
+func (f *Flight) Context() context.Context { return f.ctx }
 
 // Done is closed when the result is ready.
 func (f *Flight) Done() <-chan struct{} { return f.done }
