@@ -83,6 +83,8 @@ func attest(ctx context.Context, conn *imds.Conn, opts imds.AttestOptions) (imds
 	switch {
 	case opts.Audience != "" || opts.Nonce != "":
 		return imds.Attestation{}, fmt.Errorf("%w: EC2 signs no audience or nonce", imds.ErrInvalid)
+	case opts.ServiceAccount != "":
+		return imds.Attestation{}, fmt.Errorf("%w: EC2 has no service accounts", imds.ErrInvalid)
 	case !slices.Contains(formats, format):
 		return imds.Attestation{}, fmt.Errorf("%w: no format %q; EC2 has %q", imds.ErrInvalid, format, formats)
 	}

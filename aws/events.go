@@ -63,8 +63,7 @@ func parseRebalance(r *imds.Response) ([]imds.Event, error) {
 	if doc.NoticeTime == nil {
 		return nil, errors.New("a rebalance recommendation with no notice time")
 	}
-	// The notice time is when it was issued, and no deadline.
-	return []imds.Event{{ID: "rebalance", Kind: imds.KindAdvisory, Code: "rebalance", Raw: r.Body}}, nil
+	return []imds.Event{{ID: "rebalance", Kind: imds.KindAdvisory, Code: "rebalance", IssuedAt: parseTime(doc.NoticeTime), Raw: r.Body}}, nil
 }
 
 func parseLifecycle(r *imds.Response) ([]imds.Event, error) {

@@ -169,3 +169,16 @@ func TestAnUnreadableEntryRemovesNothing(t *testing.T) {
 		tb.Is(t, watch.Last(t).Err, imds.ErrMalformed)
 	})
 }
+
+func TestARebalanceIssuedAgainIsAChange(t *testing.T) {
+	run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+		watch := tb.Watch(t, client, nil)
+		for range 2 {
+			issued := time.Now()
+			tb.Must(server.Publish(imdstest.Event{Code: "rebalance", NotBefore: issued}))(t)
+			time.Sleep(time.Minute)
+			tb.Equal(t, watch.Last(t).Pending[0].IssuedAt, issued)
+		}
+		tb.Equal(t, watch.History(), []string{"+rebalance", "~rebalance"})
+	})
+}

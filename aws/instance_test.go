@@ -130,7 +130,7 @@ func TestAttestIsByteExact(t *testing.T) {
 			got := tb.Must(client.Attest(t.Context(), &imds.AttestOptions{Format: asked}))(t)
 			tb.Equal(t, []string{got.Format, string(got.Document), got.Signature.Reveal()}, []string{format, raw("document"), raw(format)})
 		}
-		for _, opts := range []imds.AttestOptions{{Nonce: "1"}, {Audience: "a"}, {Format: "document"}} {
+		for _, opts := range []imds.AttestOptions{{Nonce: "1"}, {Audience: "a"}, {Format: "document"}, {ServiceAccount: "a@b"}} {
 			tb.Is(t, tb.Err(client.Attest(t.Context(), &opts)), imds.ErrInvalid)
 		}
 	})

@@ -111,6 +111,8 @@ func attest(ctx context.Context, conn *imds.Conn, opts imds.AttestOptions) (imds
 	switch {
 	case opts.Audience != "":
 		return imds.Attestation{}, fmt.Errorf("%w: Azure signs a nonce, but no audience", imds.ErrInvalid)
+	case opts.ServiceAccount != "":
+		return imds.Attestation{}, fmt.Errorf("%w: Azure has no service accounts", imds.ErrInvalid)
 	case opts.Format != "" && opts.Format != format:
 		return imds.Attestation{}, fmt.Errorf("%w: no format %q; Azure has %q", imds.ErrInvalid, opts.Format, format)
 	case len(opts.Nonce) > 32 || strings.ContainsFunc(opts.Nonce, notAlphanumeric):

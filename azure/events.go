@@ -20,9 +20,9 @@ import (
 const FeedScheduledEvents = "scheduled-events"
 
 type scheduledEvent struct {
-	EventID, EventType, EventStatus, Description string
-	NotBefore, DurationInSeconds                 scalar
-	Resources                                    []string
+	EventID, EventType, EventStatus, EventSource, Description string
+	NotBefore, DurationInSeconds                              scalar
+	Resources                                                 []string
 }
 
 func (p *provider) pollEvents(ctx context.Context, conn *imds.Conn) ([]imds.Event, error) {
@@ -78,7 +78,7 @@ func parseEvent(raw []byte, ownName string) (_ imds.Event, ok bool) {
 	}
 	event := imds.Event{
 		ID:   cmp.Or(e.EventID, e.EventType+"-"+strings.Join(e.Resources, "-")),
-		Kind: kind(e.EventType), Code: e.EventType, Description: e.Description,
+		Kind: kind(e.EventType), Code: e.EventType, Description: e.Description, Initiator: initiator(e.EventSource),
 		NotBefore: kit.ParseTime(string(e.NotBefore), "Mon, 2 Jan 2006 15:04:05 GMT"),
 		Started:   strings.EqualFold(e.EventStatus, "Started"),
 		Resources: e.Resources, Foreign: !ours, Raw: raw,
@@ -107,6 +107,16 @@ func kind(eventType string) imds.EventKind {
 		return imds.KindAdvisory
 	}
 	return imds.KindOther
+}
+
+func initiator(eventSource string) imds.Initiator {
+	switch strings.ToLower(eventSource) {
+	case "platform":
+		return imds.InitiatorPlatform
+	case "user":
+		return imds.InitiatorUser
+	}
+	return ""
 }
 
 func (p *provider) approve(ctx context.Context, conn *imds.Conn, event imds.Event) error {

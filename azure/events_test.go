@@ -23,7 +23,7 @@ func TestEveryFieldOfAnEvent(t *testing.T) {
 			`"NotBefore":"Tue, 03 Mar 2026 09:15:30 GMT","Description":"live migration","EventSource":"Platform","DurationInSeconds":9}`
 		tb.Serve(server, eventsPath, `{"DocumentIncarnation":7,"Events":[`+raw+`]}`)
 		tb.Equal(t, tb.Must(client.Events(t.Context(), nil))(t), []imds.Event{{
-			ID: "5B0E", Kind: imds.KindPause, Code: "Freeze", Description: "live migration", FirstSeen: time.Now(),
+			ID: "5B0E", Kind: imds.KindPause, Code: "Freeze", Description: "live migration", Initiator: imds.InitiatorPlatform, FirstSeen: time.Now(),
 			NotBefore: time.Date(2026, 3, 3, 9, 15, 30, 0, time.UTC), Duration: 9 * time.Second, DurationKnown: true,
 			Resources: []string{"other", "WEB_37"}, Approvable: true, Feed: azure.FeedScheduledEvents, Raw: []byte(raw),
 		}})
@@ -208,4 +208,13 @@ func TestApproveDoesNotQueueBehindReads(t *testing.T) {
 		time.Sleep(1500 * time.Millisecond)
 		tb.Takes(t, 0, 1100*time.Millisecond, func() { tb.Equal(t, client.Approve(t.Context(), imds.Event{ID: id}, nil), nil) })
 	})
+}
+
+func TestWhoStartedAnEvent(t *testing.T) {
+	for source, want := range map[string]imds.Initiator{"Platform": imds.InitiatorPlatform, "User": imds.InitiatorUser, "Martian": "", "": ""} {
+		run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+			tb.Serve(server, eventsPath, `{"Events":[{"EventId":"e","EventType":"Reboot","Resources":["web_37"],"EventSource":"`+source+`"}]}`)
+			tb.Equal(t, tb.Must(client.Events(t.Context(), nil))(t)[0].Initiator, want)
+		})
+	}
 }

@@ -61,7 +61,7 @@ func (p *provider) readInstance(ctx context.Context, conn *imds.Conn) (imds.Inst
 		ID: c.VMID, Name: c.Name, Hostname: c.OSProfile.ComputerName, Type: c.VMSize, Image: image,
 		Account: c.SubscriptionID, Region: c.Location, Zone: string(c.Zone),
 		Spot:       strings.EqualFold(c.Priority, "Spot") || strings.EqualFold(c.Priority, "Low"),
-		ResourceID: c.ResourceID, ResourceGroup: c.ResourceGroupName, ScaleSet: c.VMScaleSetName,
+		ResourceID: c.ResourceID, ResourceGroup: c.ResourceGroupName, ScaleSet: c.VMScaleSetName, FaultDomain: string(c.PlatformFaultDomain),
 		Kubernetes: c.node(),
 	}, nil
 }

@@ -42,7 +42,7 @@ func TestInstance(t *testing.T) {
 			"osProfile":{"computerName":"web-one"},"storageProfile":{"imageReference":{"id":"/images/mine"}}}}`)
 		tb.Equal(t, tb.Must(client.Instance(t.Context()))(t), imds.Instance{
 			Cloud: imds.Azure, ID: "7d1c", Name: "Web1", Hostname: "web-one", Type: "Standard_D2", Image: "/images/mine",
-			Account: "AB-CD", Region: "EastUS", Zone: "1", Spot: true, ResourceID: id, ResourceGroup: "MC_Shop",
+			Account: "AB-CD", Region: "EastUS", Zone: "1", Spot: true, ResourceID: id, ResourceGroup: "MC_Shop", FaultDomain: "0",
 			Kubernetes: imds.KubernetesNode{
 				ProviderID: "azure:///subscriptions/ab-cd/resourceGroups/mc_shop/providers/Microsoft.Compute/virtualMachines/Web1",
 				Region:     "eastus", Zone: "eastus-1",
@@ -200,7 +200,7 @@ func TestAttestSignsTheNonce(t *testing.T) {
 		got := tb.Must(client.Attest(t.Context(), &imds.AttestOptions{Nonce: "1234567890"}))(t)
 		tb.Equal(t, got.Format, "pkcs7")
 		assert.Contains(t, string(tb.Must(base64.StdEncoding.DecodeString(got.Signature.Reveal()))(t)), "1234567890")
-		for _, opts := range []imds.AttestOptions{{Nonce: "1&api-version=x"}, {Audience: "a"}, {Format: "jwt"}} {
+		for _, opts := range []imds.AttestOptions{{Nonce: "1&api-version=x"}, {Audience: "a"}, {Format: "jwt"}, {ServiceAccount: "a@b"}} {
 			tb.Is(t, tb.Err(client.Attest(t.Context(), &opts)), imds.ErrInvalid)
 		}
 	})

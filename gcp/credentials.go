@@ -22,6 +22,8 @@ import (
 // only hands out the same token again.
 const refreshAhead = 225 * time.Second
 
+var errAccountName = fmt.Errorf("%w: on GCP an identity is chosen by its service account's email address", imds.ErrInvalid)
+
 func accountRequest(account, leaf string, query url.Values) imds.Request {
 	req := request("instance/service-accounts/"+account+"/"+leaf, query)
 	noIdentity := kit.OnNotFound(imds.ErrNoIdentity, "attach the service account to the VM, or on GKE bind it to the pod's")
@@ -38,7 +40,7 @@ func credentials(ctx context.Context, conn *imds.Conn, opts imds.CredentialsOpti
 	account := cmp.Or(opts.ServiceAccount, "default")
 	switch {
 	case cmp.Or(opts.ClientID, opts.ObjectID, opts.ResourceID) != "" || strings.Contains(account, "/"):
-		return imds.Credentials{}, fmt.Errorf("%w: on GCP an identity is chosen by its service account's email address", imds.ErrInvalid)
+		return imds.Credentials{}, errAccountName
 	case slices.ContainsFunc(opts.Scopes, func(scope string) bool { return scope == "" || strings.Contains(scope, ",") }):
 		return imds.Credentials{}, fmt.Errorf("%w: a scope is empty or holds a comma; give each on its own", imds.ErrInvalid)
 	}
@@ -75,7 +77,10 @@ func parseToken(r *imds.Response) (imds.Credentials, error) {
 
 func attest(ctx context.Context, conn *imds.Conn, opts imds.AttestOptions) (imds.Attestation, error) {
 	const format = "jwt"
+	account := cmp.Or(opts.ServiceAccount, "default")
 	switch {
+	case strings.Contains(account, "/"):
+		return imds.Attestation{}, errAccountName
 	case opts.Audience == "":
 		return imds.Attestation{}, fmt.Errorf("%w: GCP needs an audience for the token", imds.ErrInvalid)
 	case opts.Nonce != "":
@@ -84,7 +89,7 @@ func attest(ctx context.Context, conn *imds.Conn, opts imds.AttestOptions) (imds
 		return imds.Attestation{}, fmt.Errorf("%w: no format %q; GCP has %q", imds.ErrInvalid, opts.Format, format)
 	}
 	// Only the full form names the VM.
-	req := accountRequest("default", "identity", url.Values{"audience": {opts.Audience}, "format": {"full"}})
+	req := accountRequest(account, "identity", url.Values{"audience": {opts.Audience}, "format": {"full"}})
 	return fetch(ctx, conn, req, func(r *imds.Response) (imds.Attestation, error) {
 		parts := strings.Split(strings.TrimSpace(string(r.Body)), ".")
 		unreadable := func(part string) bool {

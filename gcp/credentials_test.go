@@ -83,3 +83,18 @@ func TestAttestGivesAJWTThatNamesTheVM(t *testing.T) {
 		tb.Is(t, tb.Err(client.Attest(t.Context(), nil)), imds.ErrInvalid)
 	})
 }
+
+func TestAttestForAChosenServiceAccount(t *testing.T) {
+	run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+		const other = "other@demo.iam.gserviceaccount.com"
+		server.Update(func(m *imdstest.Machine) { m.Identities = append(m.Identities, imdstest.Identity{Name: other}) })
+		attest := func(account string) (imds.Attestation, error) {
+			return client.Attest(t.Context(), &imds.AttestOptions{Audience: "a", ServiceAccount: account})
+		}
+		jwt := tb.Must(attest(other))(t).Signature.Reveal()
+		claims := tb.Must(base64.RawURLEncoding.DecodeString(strings.Split(jwt, ".")[1]))(t)
+		assert.Contains(t, string(claims), other)
+		tb.Is(t, tb.Err(attest("nobody@demo.iam.gserviceaccount.com")), imds.ErrNoIdentity)
+		tb.Is(t, tb.Err(attest("a/b")), imds.ErrInvalid)
+	})
+}

@@ -193,8 +193,8 @@ func parseShutdown(r *imds.Response) ([]imds.Event, error) {
 		event.Kind = imds.KindStop
 	}
 	seconds, err := strconv.ParseUint(strings.TrimSuffix(fields["maxduration"], "s"), 10, 31)
-	if requested := parseTime(fields["requesttimestamp"]); err == nil && !requested.IsZero() {
-		event.NotBefore = requested.Add(time.Duration(seconds) * time.Second)
+	if event.IssuedAt = parseTime(fields["requesttimestamp"]); err == nil && !event.IssuedAt.IsZero() {
+		event.NotBefore = event.IssuedAt.Add(time.Duration(seconds) * time.Second)
 	}
 	return []imds.Event{event}, nil
 }

@@ -26,6 +26,15 @@ const (
 // kind but [KindPause] and [KindAdvisory], unknown ones included.
 func (k EventKind) Disruptive() bool { return k != KindPause && k != KindAdvisory }
 
+// An Initiator says who started an event.
+type Initiator string
+
+// The initiators. The zero value means that the cloud does not say.
+const (
+	InitiatorPlatform Initiator = "platform" // the cloud itself
+	InitiatorUser     Initiator = "user"     // someone with rights over the machine
+)
+
 // An Event is the cloud's notice of something that will happen to a machine.
 type Event struct {
 	// ID is the same across polls and restarts, and is a valid Kubernetes label
@@ -36,7 +45,12 @@ type Event struct {
 	// Code is the cloud's own word for the event.
 	Code        string
 	Description string
+	// Initiator is who started the event, where the cloud says (Azure).
+	Initiator Initiator
 
+	// IssuedAt is when the cloud issued the notice, by its own clock, or zero if it
+	// does not say. An AWS rebalance recommendation and a GCP shutdown have it.
+	IssuedAt time.Time
 	// NotBefore and NotAfter bound the start. Each is zero if unknown.
 	NotBefore, NotAfter time.Time
 	// Estimated is set if NotBefore is a guess from the cloud's usual notice.
@@ -86,6 +100,7 @@ func cloneEvents(events []Event) []Event {
 // equal leaves out Raw, which can differ in ways that mean nothing.
 func (e Event) equal(o Event) bool {
 	return e.ID == o.ID && e.Kind == o.Kind && e.Code == o.Code && e.Description == o.Description &&
+		e.Initiator == o.Initiator && e.IssuedAt.Equal(o.IssuedAt) &&
 		e.NotBefore.Equal(o.NotBefore) && e.NotAfter.Equal(o.NotAfter) && e.Estimated == o.Estimated && e.ClockOffset == o.ClockOffset &&
 		e.FirstSeen.Equal(o.FirstSeen) && e.Duration == o.Duration && e.DurationKnown == o.DurationKnown &&
 		e.Started == o.Started && slices.Equal(e.Resources, o.Resources) &&

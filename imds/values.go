@@ -59,6 +59,7 @@ type Instance struct {
 	ResourceID    string // Azure
 	ResourceGroup string // Azure
 	ScaleSet      string // Azure
+	FaultDomain   string // Azure: a number from "0", shared by machines that can fail together
 
 	Kubernetes KubernetesNode
 	Freshness
@@ -133,6 +134,9 @@ type AttestOptions struct {
 	// Format chooses among a cloud's formats. The default is the first that
 	// [Attestation.Format] lists.
 	Format string
+	// ServiceAccount chooses, by its email address, the GCP service account that the
+	// token is issued to. The default is the machine's default account.
+	ServiceAccount string
 }
 
 // An Attestation is a machine's identity, signed by its cloud. It is not
