@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -74,6 +75,10 @@ func (h *handler) run(ctx context.Context) error {
 
 func disruptive(e imds.Event) bool { return e.Kind.Disruptive() }
 
+// timeLeft goes by this machine's clock or the cloud's, whichever leaves less. It
+// is negative if the event's time is past or unknown.
+func timeLeft(e imds.Event) time.Duration { return time.Until(e.NotBefore.Add(-max(e.ClockOffset, 0))) }
+
 // drain runs the hook once for all the events that are newly due.
 func (h *handler) drain(ctx context.Context, events []imds.Event) error {
 	due := slices.DeleteFunc(slices.Clone(events), func(e imds.Event) bool {
@@ -82,9 +87,9 @@ func (h *handler) drain(ctx context.Context, events []imds.Event) error {
 	if len(due) == 0 {
 		return nil
 	}
-	first := slices.MinFunc(due, func(a, b imds.Event) int { return a.NotBefore.Compare(b.NotBefore) })
+	first := slices.MinFunc(due, func(a, b imds.Event) int { return cmp.Compare(timeLeft(a), timeLeft(b)) })
 	// If NotBefore is past or unknown, the machine is still running, so try anyway.
-	budget := min(max(time.Until(first.NotBefore), minAttempt), lead)
+	budget := min(max(timeLeft(first), minAttempt), lead)
 	// SIGTERM must not cut a drain short.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), budget)
 	defer cancel()

@@ -9,8 +9,12 @@ import (
 	"slices"
 	"sync"
 	"testing"
+	"testing/fstest"
 	"testing/synctest"
 	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/cloudmeta/cloudmeta"
 	"github.com/cloudmeta/cloudmeta/imds"
@@ -191,21 +195,29 @@ func TestDrainBudget(t *testing.T) {
 	for name, tt := range map[string]struct {
 		code         string
 		notice, want time.Duration
+		clockOffset  time.Duration // of the service
 	}{
-		"future":  {code: "terminate", notice: 2 * time.Minute, want: 2 * time.Minute},
-		"near":    {code: "terminate", notice: 3 * time.Second, want: minAttempt},
-		"past":    {code: "terminate", notice: -time.Minute, want: minAttempt},
-		"unknown": {code: "Terminated", notice: 0, want: minAttempt},
+		"future":      {code: "terminate", notice: 2 * time.Minute, want: 2 * time.Minute},
+		"wrong clock": {code: "terminate", notice: 2 * time.Minute, clockOffset: time.Hour, want: 2 * time.Minute},
+		"near":        {code: "terminate", notice: 3 * time.Second, want: minAttempt},
+		"past":        {code: "terminate", notice: -time.Minute, want: minAttempt},
+		"unknown":     {code: "Terminated", notice: 0, want: minAttempt},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				r := newRig(t, imdstest.NewAWS())
+				server := imdstest.NewAWS()
+				server.Update(func(m *imdstest.Machine) { m.ClockOffset = tt.clockOffset })
+				r := newRig(t, server)
 				r.must(r.server.Publish(imdstest.Event{Code: tt.code, NotBefore: time.Now().Add(tt.notice)}))
 				r.next(take(time.Hour))
 				r.start()
 				r.after(time.Second, "drain")
 				r.mu.Lock()
-				if r.budget != tt.want {
+				var tolerance time.Duration
+				if tt.clockOffset != 0 {
+					tolerance = time.Second // the Date header has whole seconds
+				}
+				if (r.budget - tt.want).Abs() > tolerance {
 					t.Errorf("budget = %v, want %v", r.budget, tt.want)
 				}
 				r.mu.Unlock()
@@ -323,5 +335,34 @@ func TestCloudWithoutEvents(t *testing.T) {
 		if err := r.wait(); !errors.Is(err, errors.ErrUnsupported) {
 			t.Errorf("run = %v, want ErrUnsupported", err)
 		}
+	})
+}
+
+func TestDetectionWaitsOutAnOutage(t *testing.T) {
+	onEveryCloud(t, func(t *testing.T, server *imdstest.Server) {
+		defer server.Close()
+		server.Inject(imdstest.Fault{Effect: imdstest.Status(503), For: 10 * time.Minute})
+		client, err := detect(t.Context(), imds.Options{Transport: server, Host: fstest.MapFS{}})
+		require.NoError(t, err)
+		client.Close()
+	})
+}
+
+func TestSIGTERMDuringDetection(t *testing.T) {
+	onEveryCloud(t, func(t *testing.T, server *imdstest.Server) {
+		defer server.Close()
+		opts := imds.Options{Transport: server, Host: fstest.MapFS{}}
+		signalled, sigterm := context.WithCancel(t.Context())
+		sigterm()
+
+		client, err := detect(signalled, opts)
+		require.NoError(t, err, "a healthy service should still be found, for the last read")
+		client.Close()
+
+		server.Inject(imdstest.Fault{Effect: imdstest.Status(503)})
+		start := time.Now()
+		_, err = detect(signalled, opts)
+		assert.Error(t, err)
+		assert.Equal(t, 2*time.Second, time.Since(start))
 	})
 }

@@ -45,8 +45,8 @@ func run(listen, program string, log *slog.Logger) error {
 	if _, err := exec.LookPath(program); program != "" && err != nil {
 		return err
 	}
-	// Detection takes 2 s at most, and even an early signal needs the last read.
-	client, err := cloudmeta.Detect(context.WithoutCancel(ctx), &imds.Options{Logger: log})
+	log.Info("detecting the cloud")
+	client, err := detect(ctx, imds.Options{Logger: log})
 	if err != nil {
 		return err
 	}
@@ -65,6 +65,19 @@ func run(listen, program string, log *slog.Logger) error {
 
 	log.Info("watching", "cloud", client.Cloud(), "listen", listener.Addr(), "dry_run", program == "")
 	return h.run(ctx)
+}
+
+// detect finds the cloud, and keeps trying for as long as its service is failing.
+// It goes on for a moment after ctx ends, because even a signal that comes this
+// early calls for a last read of the events.
+func detect(ctx context.Context, opts imds.Options) (*imds.Client, error) {
+	const grace = 2 * time.Second // what detection takes at most when all is well
+	detectCtx, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	defer cancel()
+	stop := context.AfterFunc(ctx, func() { time.AfterFunc(grace, cancel) })
+	defer stop()
+	opts.WaitForCloud = true
+	return cloudmeta.Detect(detectCtx, &opts)
 }
 
 func command(program string) hook {

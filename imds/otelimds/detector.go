@@ -1,10 +1,12 @@
 package otelimds
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"go.opentelemetry.io/otel/sdk/resource"
 
@@ -15,11 +17,17 @@ import (
 // gives the [Attributes] of its instance. Candidates is usually
 // cloudmeta.Providers(). The resource has no schema URL, so it merges with any.
 //
-// Where no cloud is found, or the service is disabled, the resource is empty and
-// the error nil. Where the cloud is known and its service fails, the resource has
-// only cloud.provider, and the error matches both [resource.ErrPartialResource]
-// and the cause, such as [imds.ErrUnavailable]. A provider that has no Instance
-// gives only cloud.provider, and no error.
+// The result depends on what it finds:
+//
+//   - No cloud, or a disabled service: an empty resource and no error.
+//   - A failing service, so that the cloud is unknown: it keeps trying until the
+//     context's deadline, or without one for Options.Timeout (10 s by default).
+//     Then the resource is empty, and the error matches
+//     [resource.ErrPartialResource] and [imds.ErrUnavailable]. If
+//     Options.WaitForCloud is set, only the context limits the wait.
+//   - A known cloud whose service fails: only cloud.provider, and an error that
+//     matches [resource.ErrPartialResource] and the cause.
+//   - A provider that has no Instance: only cloud.provider, and no error.
 func NewDetector(candidates []imds.Provider, opts *imds.Options) resource.Detector {
 	d := &detector{candidates: slices.Clone(candidates)}
 	if opts != nil {
@@ -34,12 +42,13 @@ type detector struct {
 }
 
 func (d *detector) Detect(ctx context.Context) (*resource.Resource, error) {
-	client, err := imds.Detect(ctx, d.candidates, &d.opts)
-	if err != nil {
-		// Probes that the caller cut short prove nothing.
-		if errors.Is(err, imds.ErrDisabled) || errors.Is(err, imds.ErrNotDetected) && ctx.Err() == nil {
-			err = nil
-		}
+	client, err := d.findCloud(ctx)
+	switch notDetected := errors.Is(err, imds.ErrNotDetected); {
+	case notDetected && errors.Is(err, imds.ErrUnavailable):
+		return resource.Empty(), fmt.Errorf("%w: %w", resource.ErrPartialResource, err)
+	case notDetected && ctx.Err() == nil, errors.Is(err, imds.ErrDisabled):
+		return resource.Empty(), nil
+	case err != nil: // including probes that the caller cut short, which prove nothing
 		return resource.Empty(), err
 	}
 	defer client.Close()
@@ -57,4 +66,18 @@ func (d *detector) Detect(ctx context.Context) (*resource.Resource, error) {
 		return cloudOnly, fmt.Errorf("%w: %w", resource.ErrPartialResource, err)
 	}
 	return resource.NewSchemaless(attributes(about, instance)...), nil
+}
+
+// findCloud waits out a short outage. It limits the wait, because a program
+// detects its resource as it starts, often with a context that never ends.
+func (d *detector) findCloud(ctx context.Context) (*imds.Client, error) {
+	const defaultTimeout, plainDetection = 10 * time.Second, 2 * time.Second
+	opts := d.opts
+	if _, limited := ctx.Deadline(); !limited && !opts.WaitForCloud {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, max(cmp.Or(opts.Timeout, defaultTimeout), plainDetection))
+		defer cancel()
+	}
+	opts.WaitForCloud = true
+	return imds.Detect(ctx, d.candidates, &opts)
 }

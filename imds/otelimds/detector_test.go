@@ -17,6 +17,7 @@ import (
 	"github.com/cloudmeta/cloudmeta/imds"
 	"github.com/cloudmeta/cloudmeta/imds/imdstest"
 	"github.com/cloudmeta/cloudmeta/imds/otelimds"
+	"github.com/cloudmeta/cloudmeta/internal/testbed"
 )
 
 // detectorFor gives the machine these files, and no others.
@@ -120,11 +121,11 @@ func TestDetectorTellsNoCloudFromNoAnswer(t *testing.T) {
 		want     string
 		errs     []error
 	}{
-		"not a cloud":   {fstest.MapFS{}, "", time.Minute, "", nil},
-		"disabled":      {ec2, "none", time.Minute, "", nil},
-		"unavailable":   {ec2, "", time.Minute, "cloud.provider=aws", []error{resource.ErrPartialResource, imds.ErrUnavailable}},
-		"cut short":     {fstest.MapFS{}, "", time.Millisecond, "", []error{context.DeadlineExceeded}},
-		"misconfigured": {ec2, "nimbus", time.Minute, "", []error{imds.ErrInvalid}},
+		"not a cloud":   {files: fstest.MapFS{}, budget: time.Minute},
+		"disabled":      {files: ec2, variable: "none", budget: time.Minute},
+		"unavailable":   {files: ec2, budget: time.Minute, want: "cloud.provider=aws", errs: []error{resource.ErrPartialResource, imds.ErrUnavailable}},
+		"cut short":     {files: fstest.MapFS{}, budget: time.Millisecond, errs: []error{context.DeadlineExceeded}},
+		"misconfigured": {files: ec2, variable: "nimbus", budget: time.Minute, errs: []error{imds.ErrInvalid}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Setenv("CLOUDMETA_PROVIDER", tt.variable)
@@ -143,6 +144,45 @@ func TestDetectorTellsNoCloudFromNoAnswer(t *testing.T) {
 					}
 				}
 			})
+		})
+	}
+}
+
+func TestDetectorDuringAnOutage(t *testing.T) {
+	for _, tt := range []struct {
+		name      string
+		outage    time.Duration
+		opts      imds.Options
+		deadline  time.Duration // of the context, if it has one
+		wantFound bool
+		wantWait  time.Duration // before it gives up
+	}{
+		{name: "a short one", outage: 3 * time.Second, wantFound: true},
+		{name: "a long one", outage: time.Minute, wantWait: 10 * time.Second},
+		{name: "with a timeout", outage: time.Minute, opts: imds.Options{Timeout: 4 * time.Second}, wantWait: 4 * time.Second},
+		{name: "with a deadline", outage: time.Minute, deadline: 30 * time.Second, wantWait: 30 * time.Second},
+		{name: "told to wait", outage: time.Minute, opts: imds.Options{WaitForCloud: true}, wantFound: true},
+	} {
+		testbed.Run(t, tt.name, func(t *testing.T) {
+			server := imdstest.NewAWS()
+			defer server.Close()
+			server.Inject(imdstest.Fault{Effect: imdstest.Status(503), For: tt.outage})
+			tt.opts.Transport, tt.opts.Host = server, fstest.MapFS{}
+			ctx, start := t.Context(), time.Now()
+			if tt.deadline > 0 {
+				ctx = testbed.Deadline(t, tt.deadline)
+			}
+
+			got, err := otelimds.NewDetector(cloudmeta.Providers(), &tt.opts).Detect(ctx)
+			if tt.wantFound {
+				assert.NoError(t, err)
+				assert.Contains(t, got.String(), "host.id="+server.Machine().ID)
+				return
+			}
+			assert.Empty(t, got.Attributes())
+			assert.ErrorIs(t, err, resource.ErrPartialResource)
+			assert.ErrorIs(t, err, imds.ErrUnavailable)
+			assert.Equal(t, tt.wantWait, time.Since(start))
 		})
 	}
 }

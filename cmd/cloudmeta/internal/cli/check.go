@@ -80,7 +80,7 @@ Anything else, a timeout or a wrong flag included, is 2.`),
 			})
 			switch {
 			case len(due) > 0:
-				return a.checkResult(checkProblem, describeDue(due), nil)
+				return a.checkFound(due)
 			case err != nil:
 				return err
 			case len(kinds) == 1:
@@ -136,20 +136,25 @@ func dueEvents(ctx context.Context, c *imds.Client, feeds []string, counts func(
 	return slices.Concat(lists...), cmp.Or(errs...)
 }
 
-// describeDue names the most urgent event. It gives an absolute time, because the
-// detector may keep its first message for as long as the condition lasts.
-func describeDue(due []imds.Event) string {
+// checkFound reports the most urgent of the events that are due. It gives an
+// absolute time, because the detector may keep its first message for as long as
+// the condition lasts.
+func (a *app) checkFound(due []imds.Event) exitCode {
 	e := slices.MinFunc(due, func(a, b imds.Event) int {
 		return cmp.Or(slices.Index(kindNames, string(a.Kind))-slices.Index(kindNames, string(b.Kind)), a.NotBefore.Compare(b.NotBefore))
 	})
 	text := string(e.Kind) + " " + term.When(e)
 	if !e.Started && !e.NotBefore.IsZero() {
 		text = fmt.Sprintf("%s at %s", e.Kind, formatTime(e.NotBefore))
+		if e.ClockOffset != 0 {
+			text += fmt.Sprintf(" (%s; clocks differ)", term.When(e))
+		}
 	}
 	if len(due) > 1 {
 		text += fmt.Sprintf(" (and %d more)", len(due)-1)
 	}
-	return text + ": " + e.ID
+	a.printCheck(checkProblem, checkJSON{Message: text + ": " + e.ID, ClockOffsetSeconds: term.Seconds(e.ClockOffset)})
+	return checkProblem
 }
 
 func (a *app) checkReachableCommand() *cobra.Command {
@@ -212,6 +217,8 @@ func (a *app) checkMessage(err error) string {
 	switch status := failure.Status(err); {
 	case verdict == catalog.VerdictHopLimit && advice.Brief != "":
 		return advice.Brief
+	case catalog.CloudUnknown(err):
+		return "the metadata service is failing or slow"
 	case f.Kind == "disabled":
 		return failure.Cause(err)
 	case text == "":
@@ -222,20 +229,30 @@ func (a *app) checkMessage(err error) string {
 	return text
 }
 
-// checkResult prints a check's line, and returns its exit code.
+type checkJSON struct {
+	Status             string `json:"status"`
+	Message            string `json:"message"`
+	ClockOffsetSeconds int64  `json:"clock_offset_seconds,omitempty"`
+	errorJSON
+}
+
+// checkResult reports a check's outcome and any error behind it, and returns the
+// exit code.
 func (a *app) checkResult(code exitCode, message string, err error) exitCode {
-	message = term.Truncate(term.Escape(message), maxCheckLine)
-	if a.wantsJSON() {
-		a.printJSONLine(struct {
-			Status  string `json:"status"`
-			Message string `json:"message"`
-			errorJSON
-		}{[...]string{"ok", "problem", "unknown"}[code], message, errorJSON{failure.Of(err)}})
-	} else {
-		a.stdout.printf("%s\n", message)
-	}
+	a.printCheck(code, checkJSON{Message: message, errorJSON: errorJSON{failure.Of(err)}})
 	if err != nil {
 		_ = a.failAfterResult(failure.Of(err)) // the detector logs standard error
 	}
 	return code
+}
+
+// printCheck prints a check's one line.
+func (a *app) printCheck(code exitCode, line checkJSON) {
+	line.Status = map[exitCode]string{checkOK: "ok", checkProblem: "problem", checkUnknown: "unknown"}[code]
+	line.Message = term.Truncate(term.Escape(line.Message), maxCheckLine)
+	if a.wantsJSON() {
+		a.printJSONLine(line)
+	} else {
+		a.stdout.printf("%s\n", line.Message)
+	}
 }

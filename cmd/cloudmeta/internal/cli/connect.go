@@ -88,3 +88,25 @@ func (a *app) connectToService(ctx context.Context, o imds.Options) (*imds.Clien
 	}
 	return a.find(ctx, openstack.SourceHTTP, o)
 }
+
+// cloudUnknown says why detection has no result yet.
+const cloudUnknown = "the metadata service is failing or slow, so the cloud is not known yet"
+
+// ifDetectionLasts calls report if stop has not been called by the time that
+// detection would have ended, were it not waiting for a failing service. Once stop
+// returns, report is not running and will not be called.
+func ifDetectionLasts(report func()) (stop func()) {
+	const longerThanDetection = 2500 * time.Millisecond
+	reported := make(chan struct{})
+	timer := time.AfterFunc(longerThanDetection, func() {
+		defer close(reported)
+		report()
+	})
+	return func() {
+		if !timer.Stop() {
+			<-reported
+		}
+	}
+}
+
+func (a *app) noteCloudUnknown() { a.notef("%s; still trying", cloudUnknown) }

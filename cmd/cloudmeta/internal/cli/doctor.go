@@ -25,7 +25,8 @@ func (a *app) doctorCommand() *cobra.Command {
 likely cause and the fix. Run it where the trouble is, such as inside the pod.
 The report holds no secret, and is safe to paste into a public bug report.
 
-Exit 0 means healthy. A silent service is given 5 s, or all of --timeout.`),
+Exit 0 means healthy. A silent service is given 5 s, or all of --timeout. With
+--timeout, detection too keeps trying while the service is failing or slow.`),
 		Example: `  cloudmeta doctor
   kubectl exec my-pod -- cloudmeta doctor -o json`,
 		RunE: a.run(commandSpec{timeout: defaultTimeout}, func(ctx context.Context, _ []string) error {
@@ -33,7 +34,12 @@ Exit 0 means healthy. A silent service is given 5 s, or all of --timeout.`),
 				return err
 			}
 			config.Cloud, config.Options = a.cloud, a.options()
-			config.Detect = func(ctx context.Context, o imds.Options) (*imds.Client, error) { return a.find(ctx, a.source, o) }
+			config.Detect = func(ctx context.Context, o imds.Options) (*imds.Client, error) {
+				o.WaitForCloud = a.timeout.given
+				stop := ifDetectionLasts(a.noteCloudUnknown)
+				defer stop()
+				return a.find(ctx, a.source, o)
+			}
 			config.Services, config.Drive = a.services(), a.drive()
 			config.SkipDrive, config.SkipService = a.source == openstack.SourceHTTP, a.source == openstack.SourceDrive
 			if !a.timeout.given {

@@ -25,27 +25,29 @@ func (a *app) eventsHelp(text string) string {
 }
 
 type eventJSON struct {
-	ID              string         `json:"id"`
-	Kind            imds.EventKind `json:"kind"`
-	Code            string         `json:"code,omitempty"`
-	Description     string         `json:"description,omitempty"`
-	NotBefore       timestamp      `json:"not_before,omitempty"`
-	NotAfter        timestamp      `json:"not_after,omitempty"`
-	Estimated       bool           `json:"estimated"`
-	DurationSeconds *float64       `json:"duration_seconds,omitempty"`
-	Started         bool           `json:"started"`
-	Disruptive      bool           `json:"disruptive"`
-	Foreign         bool           `json:"foreign"`
-	Approvable      bool           `json:"approvable"`
-	Resources       []string       `json:"resources"`
-	Feed            string         `json:"feed"`
+	ID                 string         `json:"id"`
+	Kind               imds.EventKind `json:"kind"`
+	Code               string         `json:"code,omitempty"`
+	Description        string         `json:"description,omitempty"`
+	NotBefore          timestamp      `json:"not_before,omitempty"`
+	NotAfter           timestamp      `json:"not_after,omitempty"`
+	Estimated          bool           `json:"estimated"`
+	ClockOffsetSeconds int64          `json:"clock_offset_seconds,omitempty"`
+	DurationSeconds    *float64       `json:"duration_seconds,omitempty"`
+	Started            bool           `json:"started"`
+	Disruptive         bool           `json:"disruptive"`
+	Foreign            bool           `json:"foreign"`
+	Approvable         bool           `json:"approvable"`
+	Resources          []string       `json:"resources"`
+	Feed               string         `json:"feed"`
 }
 
 func newEventJSON(e imds.Event) eventJSON {
 	out := eventJSON{
 		ID: e.ID, Kind: e.Kind, Code: e.Code, Description: e.Description,
 		NotBefore: formatTime(e.NotBefore), NotAfter: formatTime(e.NotAfter), Estimated: e.Estimated,
-		Started: e.Started, Disruptive: e.Kind.Disruptive(), Foreign: e.Foreign, Approvable: e.Approvable,
+		ClockOffsetSeconds: term.Seconds(e.ClockOffset),
+		Started:            e.Started, Disruptive: e.Kind.Disruptive(), Foreign: e.Foreign, Approvable: e.Approvable,
 		Resources: append([]string{}, e.Resources...), Feed: e.Feed,
 	}
 	if seconds := e.Duration.Seconds(); e.DurationKnown {
@@ -94,12 +96,22 @@ the others' events are printed and the command fails.`),
 			default:
 				a.printEvents(events, options.Foreign)
 			}
+			a.noteClock(c)
 			return a.failIfPartial(err)
 		}),
 	}
 	addAllFlag(cmd, &options.Foreign)
 	addFeedFlag(cmd, &options.Feeds)
 	return cmd
+}
+
+// noteClock warns if the machine's clock is wrong, and reports whether it did.
+func (a *app) noteClock(c *imds.Client) bool {
+	offset := c.Health().ClockOffset
+	if offset != 0 {
+		a.printLabelled(term.Yellow, "note: ", term.Clock(offset)+"; the time left before an event is the shorter by either clock")
+	}
+	return offset != 0
 }
 
 // explainSlowEvents adds the provider's hint to a timeout, if it has one.

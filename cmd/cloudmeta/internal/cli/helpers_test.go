@@ -188,6 +188,14 @@ func (r result) within(d time.Duration) result {
 	return r
 }
 
+func (r result) lasts(d time.Duration) result {
+	r.t.Helper()
+	if r.took != d {
+		r.fatalf("want it to go on for %v", d)
+	}
+	return r
+}
+
 func (r result) prints(want string) result {
 	r.t.Helper()
 	if r.stdout != want {
@@ -206,6 +214,14 @@ func (r result) contains(text string, parts []string) result {
 		if !strings.Contains(strings.Join(strings.Fields(text), " "), part) {
 			r.fatalf("want %q", part)
 		}
+	}
+	return r
+}
+
+func (r result) matches(pattern string) result {
+	r.t.Helper()
+	if !regexp.MustCompile(pattern).MatchString(r.stdout) {
+		r.fatalf("want a match of %s", pattern)
 	}
 	return r
 }
@@ -289,6 +305,17 @@ func (r result) lines(want int) (lines []result) {
 		r.fatalf("want %d lines", want)
 	}
 	return lines
+}
+
+// nthLine returns one line of the output, counting from 0. It is for a watch of
+// several feeds, whose later updates depend on which feed answers first.
+func (r result) nthLine(i int) result {
+	r.t.Helper()
+	lines := r.lines(strings.Count(r.stdout, "\n"))
+	if i >= len(lines) {
+		r.fatalf("want at least %d lines", i+1)
+	}
+	return lines[i]
 }
 
 type failingWriter struct{ err error }

@@ -125,12 +125,14 @@ func onStratus(t *testing.T, name string, p imds.Provider, test func(t *testing.
 }
 
 func TestNewCloud(t *testing.T) {
-	onStratus(t, "detection", stratus(), func(_ *testing.T, n *node) {
+	onStratus(t, "detection", stratus(), func(t *testing.T, n *node) {
 		n.run("detect").prints("stratus\n")
 		n.hideFirmware()
 		n.run("detect").prints("stratus\n")
 		n.run("detect --endpoint imds.test").prints("stratus\n")
 		n.run("detect --provider Strato").prints("stratus\n")
+		t.Setenv("CLOUDMETA_PROVIDER", "strato")
+		n.run("doctor").exits(0).says("stratus, from CLOUDMETA_PROVIDER")
 	})
 	onStratus(t, "help", stratus(), func(_ *testing.T, n *node) {
 		n.run("--help").says("OpenStack or Stratus", "openstack or stratus").fits80Columns()

@@ -17,10 +17,12 @@ import (
 	"github.com/cloudmeta/cloudmeta/imds"
 )
 
+const defaultProbeSpan = 30 * time.Second
+
 func (a *app) probeCommand() *cobra.Command {
 	var path string
 	var every duration
-	span, limit := duration{value: 30 * time.Second}, duration{value: 2 * time.Second}
+	span, limit := duration{value: defaultProbeSpan}, duration{value: 2 * time.Second}
 	cmd := &cobra.Command{
 		Use:   "probe",
 		Short: "Measure latency and failures over time",
@@ -40,7 +42,7 @@ failure.`,
 			return nil
 		}),
 		RunE: a.run(commandSpec{stopWithReader: true}, func(ctx context.Context, _ []string) error {
-			provider, err := a.findProbeTarget(ctx)
+			provider, err := a.findProbeTarget(ctx, span.value)
 			if err != nil {
 				return err
 			}
@@ -69,13 +71,22 @@ failure.`,
 	return cmd
 }
 
-// findProbeTarget returns the provider of the service to probe. It detects the
-// cloud with an ordinary client, whose retries keep one fault from ending the
-// command.
-func (a *app) findProbeTarget(ctx context.Context) (imds.Provider, error) {
+// findProbeTarget returns the provider of the service to probe. If the service is
+// failing, detection goes on for as long as the probe would, and never for less
+// than the default span.
+func (a *app) findProbeTarget(ctx context.Context, span time.Duration) (imds.Provider, error) {
 	var sentRequests atomic.Bool
-	traced := httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GetConn: func(string) { sentRequests.Store(true) }})
-	c, err := a.connectToService(traced, a.options())
+	detectCtx := httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GetConn: func(string) { sentRequests.Store(true) }})
+	if span > 0 {
+		var cancel context.CancelFunc
+		detectCtx, cancel = context.WithTimeout(detectCtx, max(span, defaultProbeSpan))
+		defer cancel()
+	}
+	options := a.options()
+	options.WaitForCloud = true
+	stop := ifDetectionLasts(a.noteCloudUnknown)
+	c, err := a.connectToService(detectCtx, options)
+	stop()
 	if err != nil {
 		return imds.Provider{}, err
 	}

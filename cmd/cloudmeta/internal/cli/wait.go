@@ -87,6 +87,7 @@ func (w *waiter) waitFor(ctx context.Context, wanted []string, credentials *imds
 	}
 	options := w.options()
 	options.BreakAfter = -1 // an open circuit breaker would only delay the recovery
+	options.WaitForCloud = true
 	var c *imds.Client
 	err := w.retry(ctx, "a cloud", func(ctx context.Context) (err error) {
 		c, err = w.find(ctx, w.source, options)
@@ -190,7 +191,7 @@ func (w *waiter) retry(ctx context.Context, what string, try func(context.Contex
 // mayBeSlow reports whether a longer try might have got an answer.
 func (w *waiter) mayBeSlow(err error) bool {
 	verdict, _ := w.clouds.Explain(err)
-	return imds.ErrorKind(err) == "timeout" || verdict == catalog.VerdictHopLimit
+	return imds.ErrorKind(err) == "timeout" || verdict == catalog.VerdictHopLimit || catalog.CloudUnknown(err)
 }
 
 // isFinal reports whether err is one that waiting cannot fix.
@@ -202,9 +203,12 @@ func (w *waiter) isFinal(err error) bool {
 // setProgress logs each new reason once, so that a stuck boot explains itself.
 func (w *waiter) setProgress(what string, err error) {
 	reason := ""
-	if errors.Is(err, imds.ErrNotDetected) {
+	switch {
+	case catalog.CloudUnknown(err):
+		reason = cloudUnknown
+	case errors.Is(err, imds.ErrNotDetected):
 		reason = "none is detected yet" // the probes' details differ every time
-	} else if err != nil {
+	case err != nil:
 		reason = failure.Cause(err)
 	}
 	w.mu.Lock()

@@ -26,7 +26,8 @@ func (a *app) watchCommand() *cobra.Command {
 		Use:   "watch [--exec PROGRAM [-- ARG...]]",
 		Short: "Follow events, and run a program when one is due",
 		Long: a.eventsHelp(`Print each change of the machine's events until a signal or --timeout ends the
-command, with exit 0. An outage shows as "unknown", and the watch goes on.
+command, with exit 0. An outage shows as "unknown", and the watch goes on, even
+if the outage began before the cloud could be detected.
 
 --exec runs a program, through no shell, once for each disruptive event that is
 due, and again later if it fails. It gets the event as JSON on standard input,
@@ -54,7 +55,7 @@ and _STARTED. Its output goes to standard error.`),
 			return nil
 		},
 		RunE: a.run(commandSpec{stopWithReader: true}, func(ctx context.Context, _ []string) error {
-			c, err := a.connect(ctx, a.options())
+			c, err := a.connectForWatch(ctx)
 			if err != nil {
 				if interrupted(ctx) {
 					return nil
@@ -76,11 +77,27 @@ and _STARTED. Its output goes to standard error.`),
 	return cmd
 }
 
+// connectForWatch waits out an outage during detection, and shows it as the watch
+// would show any other.
+func (a *app) connectForWatch(ctx context.Context) (*imds.Client, error) {
+	if err := a.checkDrive(ctx); err != nil {
+		return nil, err
+	}
+	stop := ifDetectionLasts(func() {
+		a.printUpdate(imds.Update{Err: &failure.Failure{Kind: "not_detected", Message: cloudUnknown}}, nil)
+	})
+	defer stop()
+	options := a.options()
+	options.WaitForCloud = true
+	return a.find(ctx, a.source, options)
+}
+
 func (a *app) watch(ctx context.Context, c *imds.Client, options *imds.WatchOptions, runner *hook.Runner) error {
 	if runner != nil {
 		defer runner.Wait()
 	}
 	var last *imds.Update
+	clockNoted := false
 	for u, err := range c.Watch(ctx, options) {
 		if err != nil && ctx.Err() == nil {
 			return err
@@ -99,6 +116,7 @@ func (a *app) watch(ctx context.Context, c *imds.Client, options *imds.WatchOpti
 		if last == nil || len(u.Added)+len(u.Changed)+len(u.Removed) > 0 || unknownFeeds(u) != unknownFeeds(*last) {
 			a.printUpdate(u, last)
 		}
+		clockNoted = clockNoted || a.noteClock(c)
 		last = &u
 	}
 	return nil

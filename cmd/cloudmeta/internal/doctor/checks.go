@@ -23,8 +23,9 @@ const (
 	nameDrive       = "config drive"
 	nameIdentity    = "identity"
 	nameAddresses   = "addresses"
+	nameClock       = "clock"
 	nameCredentials = "credentials"
-	nameRead        = "read" // for a provider that has none of the three above
+	nameRead        = "read" // for a provider with no identity, addresses or credentials
 )
 
 // slowAnswer is twice the time that the least patient vendor SDK allows an answer.
@@ -167,6 +168,16 @@ func (x *exam) checkCredentials(t runningCheck) error {
 		x.pass(t, "issued; they expire "+term.Relative(creds.Expires), nil)
 	}
 	return nil
+}
+
+// checkClock adds a warning if the answers so far show that the machine's clock is
+// wrong. It adds nothing otherwise, since the service may not have told its time.
+func (x *exam) checkClock() {
+	x.clockOffset = x.client.Health().ClockOffset
+	if x.clockOffset != 0 {
+		detail := term.Clock(x.clockOffset)
+		x.add(Check{Name: nameClock, Status: Warn, Detail: detail, finding: x.finding(verdictClockWrong, "by the Date header, "+detail)}, 0)
+	}
 }
 
 func (x *exam) checkFeed(t runningCheck) {

@@ -2,6 +2,8 @@ package doctor
 
 import (
 	"slices"
+
+	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/term"
 )
 
 // report ends the exam, and sums up its checks.
@@ -11,7 +13,7 @@ func (x *exam) report() Report {
 	x.reported = true
 	x.sortChecksLocked()
 
-	r := Report{Cloud: x.Cloud, Verdict: "healthy", Findings: []Finding{}, Checks: x.checks}
+	r := Report{Cloud: x.Cloud, Verdict: "healthy", Findings: []Finding{}, Checks: x.checks, ClockOffsetSeconds: term.Seconds(x.clockOffset)}
 	var failures, warnings []Finding
 	for _, c := range r.Checks {
 		switch {
@@ -39,7 +41,8 @@ func (x *exam) report() Report {
 	return r
 }
 
-// sortChecksLocked orders the checks from the lowest layer up.
+// sortChecksLocked orders the checks from the lowest layer up. Any others, such
+// as the clock, come last, so that a pending event is reported before them.
 func (x *exam) sortChecksLocked() {
 	order := []string{nameDetection, nameConnect, nameToken, nameDrive, nameIdentity, nameAddresses, nameRead, nameCredentials}
 	for _, feed := range x.provider.Feeds {

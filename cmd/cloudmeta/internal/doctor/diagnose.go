@@ -122,7 +122,11 @@ func (x *exam) diagnoseSilence(check string, err error, e evidence, took time.Du
 // silent is the finding for a request that was connected, as the text says, and
 // then got no answer.
 func (x *exam) silent(connected string, took time.Duration) *Finding {
-	return x.finding(verdictSilent, fmt.Sprintf("%s, but no answer in %s", connected, term.Duration(took)))
+	f := x.finding(verdictSilent, fmt.Sprintf("%s, but no answer in %s", connected, term.Duration(took)))
+	if took < 30*time.Second { // after a wait that long, advising a longer one is no help
+		f.Fix = "See whether it is only slow with cloudmeta doctor --timeout 1m. " + f.Fix
+	}
+	return f
 }
 
 func (x *exam) noConnection(took time.Duration) *Finding {

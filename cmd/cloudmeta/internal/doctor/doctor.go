@@ -55,6 +55,8 @@ type exam struct {
 	named    bool // the user chose the cloud
 	probed   bool // detection sent requests
 
+	clockOffset time.Duration // set by checkClock
+
 	// sessionReady gets a value once the client has a token, or has decided to go
 	// without one.
 	sessionReady chan struct{}
@@ -163,6 +165,7 @@ func (x *exam) checkService(ctx context.Context) (instance imds.Instance, usageE
 		}
 	}
 	running.Wait()
+	x.checkClock()
 	return instance, usageErr
 }
 

@@ -54,6 +54,8 @@ type Report struct {
 	Healthy bool       `json:"healthy"`
 	// Verdict is that of the first finding, or "healthy" if there is none.
 	Verdict string `json:"verdict"`
+	// ClockOffsetSeconds is how far the service's clock is ahead of the machine's.
+	ClockOffsetSeconds int64 `json:"clock_offset_seconds,omitempty"`
 	// Findings has the failures from the lowest layer up, and then the warnings.
 	Findings   []Finding `json:"findings"`
 	Checks     []Check   `json:"checks"`

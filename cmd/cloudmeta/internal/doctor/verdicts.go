@@ -34,6 +34,7 @@ const (
 // The verdicts that are only warnings.
 const (
 	verdictTokenless          = "imdsv1_fallback"
+	verdictClockWrong         = "clock_wrong"
 	verdictNoIdentity         = "no_identity"
 	verdictCredentialsExpired = "credentials_expired"
 	verdictFlaky              = "flaky"
@@ -91,7 +92,7 @@ var explanations = map[string]Finding{
 		kind:    "timeout",
 		Summary: "The service takes connections but does not answer.",
 		Cause:   "Likely the service is overloaded or restarting, or a proxy in front of it is stuck.",
-		Fix:     "See whether it is only slow with cloudmeta doctor --timeout 1m, and whether it comes and goes with cloudmeta probe. Restart any metadata proxy on the node.",
+		Fix:     "See whether it comes and goes with cloudmeta probe. Restart any metadata proxy on the node.",
 	},
 	verdictInconclusive: {
 		kind:    "timeout",
@@ -158,6 +159,11 @@ var explanations = map[string]Finding{
 		Summary: "No {token} token is given, so reads go without one. Programs that insist on a token fail here.",
 		Cause:   "Likely a proxy in front of the service refuses the token request.",
 		Fix:     "Let it pass {token request} unchanged.",
+	},
+	verdictClockWrong: {
+		Summary: "This machine's clock is wrong. A program that trusts it can act late on a notice, or misjudge when credentials expire.",
+		Cause:   "Likely time synchronization is off or blocked. A proxy that answers with its own wrong clock looks the same.",
+		Fix:     "Check the clock with date -u, and its synchronization with timedatectl or chronyc tracking.",
 	},
 	verdictNoIdentity: {
 		from404: true,

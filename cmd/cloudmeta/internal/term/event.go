@@ -2,6 +2,7 @@ package term
 
 import (
 	"strings"
+	"time"
 
 	"github.com/cloudmeta/cloudmeta/imds"
 )
@@ -15,7 +16,8 @@ func Event(e imds.Event) string {
 	return text
 }
 
-// When says when an event starts.
+// When says when an event starts. If the machine's clock and the service's
+// disagree, it goes by the one that leaves less time, as [imds.Event.Due] does.
 func When(e imds.Event) string {
 	switch {
 	case e.Started:
@@ -24,8 +26,23 @@ func When(e imds.Event) string {
 		return "at any time"
 	case e.Due(0):
 		return "due now"
-	case e.Estimated:
-		return strings.Replace(Relative(e.NotBefore), "in ", "in about ", 1)
 	}
-	return Relative(e.NotBefore)
+	when := Relative(e.NotBefore.Add(-max(e.ClockOffset, 0)))
+	if e.Estimated {
+		return strings.Replace(when, "in ", "in about ", 1)
+	}
+	return when
 }
+
+// Clock says how the machine's clock differs from the service's, given how far
+// the service's is ahead.
+func Clock(offset time.Duration) string {
+	direction := "behind"
+	if offset < 0 {
+		direction = "ahead of"
+	}
+	return "this machine's clock is " + Duration(offset.Abs()) + " " + direction + " the service's"
+}
+
+// Seconds is d as JSON output gives a clock's offset, in whole seconds.
+func Seconds(d time.Duration) int64 { return int64(d.Round(time.Second) / time.Second) }
