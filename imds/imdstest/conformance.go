@@ -19,31 +19,27 @@ import (
 //
 //   - a passing fault must not change the result;
 //   - a lasting one must give a typed error of the right kind, by the deadline;
-//   - a cached value must outlast an outage, marked stale, and then be renewed;
-//   - a watch must report blindness, keep its events, and recover.
+//   - a cached value must be served during an outage, marked stale, and be renewed
+//     after it;
+//   - a watch must report an outage, keep its events, and recover.
 //
 // Setup is called for each check. It must return a new provider and a new server
 // that holds the same data each time, with an event pending if there can be any.
 //
 // The checks wait for hours, so call TestProvider inside testing/synctest.Test,
-// which also catches a leaked goroutine.
+// which also catches a leaked goroutine. [TestProviderStrict] checks more.
 func TestProvider(setup func() (imds.Provider, *Server)) error {
 	c := &checker{setup: setup}
+	return c.run(c.checkFaults)
+}
+
+// run checks each read that the provider supports, and returns the failures.
+func (c *checker) run(check func(read, baseline)) error {
 	checked := false
 	for _, r := range reads {
-		want, ok := c.baseline(r)
-		if !ok {
-			continue
-		}
-		checked = true
-		for _, m := range mishaps {
-			c.checkMishap(r, want, m)
-		}
-		if r.cached {
-			c.checkOutage(r, want)
-		}
-		if r.name == "Events" {
-			c.checkWatch(want)
+		if want, ok := c.baseline(r); ok {
+			check(r, want)
+			checked = true
 		}
 	}
 	if !checked && len(c.failures) == 0 {
@@ -56,17 +52,30 @@ func TestProvider(setup func() (imds.Provider, *Server)) error {
 	return errors.Join(c.failures...)
 }
 
-// An answer is a read's result, less whatever differs from one server to the next.
+func (c *checker) checkFaults(r read, want baseline) {
+	for _, fc := range faultCases {
+		c.checkFault(r, want, fc)
+	}
+	if r.cached {
+		c.checkOutage(r, want)
+	}
+	if r.name == "Events" {
+		c.checkWatch(want)
+	}
+}
+
+// An answer is the part of a read's result that is the same on every server.
 type answer struct {
 	value any
 	stale bool
 }
 
+// A read is one of the client's calls.
 type read struct {
-	name   string
-	cached bool
-	opaque bool // any bytes at all could be the true answer
-	do     func(context.Context, *imds.Client) (answer, error)
+	name     string
+	cached   bool
+	anyBytes bool // any bytes at all could be the true answer
+	do       func(context.Context, *imds.Client) (answer, error)
 }
 
 var reads = []read{
@@ -87,7 +96,7 @@ var reads = []read{
 		v, err := c.Tags(ctx)
 		return answer{v.Values, v.Stale}, err
 	}},
-	{name: "UserData", opaque: true, do: func(ctx context.Context, c *imds.Client) (answer, error) {
+	{name: "UserData", anyBytes: true, do: func(ctx context.Context, c *imds.Client) (answer, error) {
 		v, err := c.UserData(ctx)
 		return answer{value: string(v)}, err
 	}},
@@ -121,29 +130,29 @@ func describeEvents(events []imds.Event) []string {
 	return list
 }
 
-// A mishap is a fault, and what the client should make of it.
-type mishap struct {
-	name   string
-	effect Effect
-	kind   error // of the error when it lasts
-	passes bool  // a retry gets over it
-	// mimics is set if it could be the true answer to a request for user's data.
-	mimics bool
+// A faultCase is a fault, and what the client should make of it.
+type faultCase struct {
+	name    string
+	effect  Effect
+	kind    error // the error that it gives when it lasts
+	retried bool  // the client retries it, so a single one changes nothing
+	// plausible is set if its answer could be a true value, such as a tag's.
+	plausible bool
 }
 
-var mishaps = []mishap{
-	{name: "silence", effect: Hang(), kind: imds.ErrTimeout, passes: true},
-	{name: "no connection", effect: Blackhole(), kind: imds.ErrTimeout, passes: true},
-	{name: "refusal", effect: Refuse(), kind: imds.ErrUnavailable, passes: true},
-	{name: "reset", effect: Reset(), kind: imds.ErrUnavailable, passes: true},
-	{name: "cut-off body", effect: CutOff(), kind: imds.ErrUnavailable, passes: true},
-	{name: "408", effect: Status(http.StatusRequestTimeout), kind: imds.ErrUnavailable, passes: true},
-	{name: "500", effect: Status(http.StatusInternalServerError), kind: imds.ErrUnavailable, passes: true},
-	{name: "503", effect: Status(http.StatusServiceUnavailable), kind: imds.ErrUnavailable, passes: true},
-	{name: "429", effect: Throttle(time.Second), kind: imds.ErrThrottled, passes: true},
-	{name: "web page", effect: HTML(), kind: imds.ErrMalformed, passes: true},
-	{name: "empty 200", effect: Empty(), kind: imds.ErrMalformed, passes: true, mimics: true},
-	{name: "error in a 200", effect: Respond(http.StatusOK, `{"error": {"code": 500}}`), kind: imds.ErrMalformed, passes: true, mimics: true},
+var faultCases = []faultCase{
+	{name: "silence", effect: Hang(), kind: imds.ErrTimeout, retried: true},
+	{name: "no connection", effect: Blackhole(), kind: imds.ErrTimeout, retried: true},
+	{name: "refusal", effect: Refuse(), kind: imds.ErrUnavailable, retried: true},
+	{name: "reset", effect: Reset(), kind: imds.ErrUnavailable, retried: true},
+	{name: "cut-off body", effect: CutOff(), kind: imds.ErrUnavailable, retried: true},
+	{name: "408", effect: Status(http.StatusRequestTimeout), kind: imds.ErrUnavailable, retried: true},
+	{name: "500", effect: Status(http.StatusInternalServerError), kind: imds.ErrUnavailable, retried: true},
+	{name: "503", effect: Status(http.StatusServiceUnavailable), kind: imds.ErrUnavailable, retried: true},
+	{name: "429", effect: Throttle(time.Second), kind: imds.ErrThrottled, retried: true},
+	{name: "web page", effect: HTML(), kind: imds.ErrMalformed, retried: true},
+	{name: "empty 200", effect: Empty(), kind: imds.ErrMalformed, retried: true, plausible: true},
+	{name: "error in a 200", effect: Respond(http.StatusOK, `{"error": {"code": 500}}`), kind: imds.ErrMalformed, retried: true, plausible: true},
 	{name: "endless body", effect: Endless(), kind: imds.ErrMalformed},
 	{name: "redirect", effect: Redirect("http://elsewhere.invalid/"), kind: imds.ErrMalformed},
 	{name: "401", effect: Status(http.StatusUnauthorized), kind: imds.ErrDenied},
@@ -160,10 +169,11 @@ func (c *checker) failf(format string, args ...any) {
 }
 
 // with runs one check on a new client and server.
-func (c *checker) with(trace *imds.Trace, check func(context.Context, *imds.Client, *Server)) {
+func (c *checker) with(opts imds.Options, check func(context.Context, *imds.Client, *Server)) {
 	provider, server := c.setup()
 	defer server.Close()
-	client, err := imds.New(provider, &imds.Options{Endpoint: "metadata.invalid", Transport: server, Trace: trace})
+	opts.Endpoint, opts.Transport = "metadata.invalid", server
+	client, err := imds.New(provider, &opts)
 	if err != nil {
 		c.failf("New: %w", err)
 		return
@@ -175,7 +185,8 @@ func (c *checker) with(trace *imds.Trace, check func(context.Context, *imds.Clie
 // A baseline is how a read goes when all is well.
 type baseline struct {
 	answer
-	requests, forSession int
+	requests   int
+	forSession int // how many of them were for a session token
 }
 
 func (c *checker) baseline(r read) (want baseline, ok bool) {
@@ -185,7 +196,7 @@ func (c *checker) baseline(r read) (want baseline, ok bool) {
 			forSession.Add(1)
 		}
 	}}
-	c.with(trace, func(ctx context.Context, client *imds.Client, server *Server) {
+	c.with(imds.Options{Trace: trace}, func(ctx context.Context, client *imds.Client, server *Server) {
 		got, err := r.do(ctx, client)
 		requests := server.Requests()
 		want, ok = baseline{got, len(requests), int(forSession.Load())}, err == nil
@@ -200,80 +211,80 @@ func (c *checker) baseline(r read) (want baseline, ok bool) {
 	return want, ok
 }
 
-func (c *checker) checkMishap(r read, want baseline, m mishap) {
+func (c *checker) checkFault(r read, want baseline, fc faultCase) {
 	for skip := range want.requests {
-		// Past a read's first request, an empty value or a stray text may be true.
-		if m.mimics && (skip > want.forSession || r.opaque) {
+		// Only a read's first request is sure to have a format that rules such an answer out.
+		if fc.plausible && (skip > want.forSession || r.anyBytes) {
 			break
 		}
-		if m.passes {
-			c.with(nil, func(ctx context.Context, client *imds.Client, server *Server) {
-				server.Inject(Fault{Effect: m.effect, Skip: skip, Count: 1})
+		if fc.retried {
+			c.with(imds.Options{}, func(ctx context.Context, client *imds.Client, server *Server) {
+				server.Inject(Fault{Effect: fc.effect, Skip: skip, Count: 1})
 				if got, err := r.do(ctx, client); err != nil || !reflect.DeepEqual(got, want.answer) {
-					c.failf("%s, %s once at request %d: got %v, %v; want %v", r.name, m.name, skip+1, got.value, err, want.value)
+					c.failf("%s, %s once at request %d: got %v, %v; want %v", r.name, fc.name, skip+1, got.value, err, want.value)
 				}
 			})
 		}
-		c.with(nil, func(ctx context.Context, client *imds.Client, server *Server) {
-			server.Inject(Fault{Effect: m.effect, Skip: skip})
+		c.with(imds.Options{}, func(ctx context.Context, client *imds.Client, server *Server) {
+			server.Inject(Fault{Effect: fc.effect, Skip: skip})
 			const budget = 5 * time.Second
 			ctx, cancel := context.WithTimeout(ctx, budget)
 			defer cancel()
 			start := time.Now()
 			got, err := r.do(ctx, client)
 			var typed *imds.Error
-			switch where := fmt.Sprintf("%s, %s from request %d on", r.name, m.name, skip+1); {
+			switch where := fmt.Sprintf("%s, %s from request %d on", r.name, fc.name, skip+1); {
 			case time.Since(start) > budget:
 				c.failf("%s: outlasted its deadline by %v", where, time.Since(start)-budget)
 			case err == nil && reflect.DeepEqual(got, want.answer):
 				// A fault can miss: there is nothing to cut off an empty body or a 404.
 			case err == nil:
 				c.failf("%s: got %v and no error; want %v or an error", where, got.value, want.value)
-			case !errors.As(err, &typed) || !errors.Is(err, m.kind) || errors.Is(err, imds.ErrNotFound):
-				c.failf("%s: got %q; want an *imds.Error that is %q", where, err, m.kind)
+			case !errors.As(err, &typed) || !errors.Is(err, fc.kind) || errors.Is(err, imds.ErrNotFound):
+				c.failf("%s: got %q; want an *imds.Error that is %q", where, err, fc.kind)
 			}
 		})
 	}
 }
 
 func (c *checker) checkOutage(r read, want baseline) {
-	c.with(nil, func(ctx context.Context, client *imds.Client, server *Server) {
+	c.with(imds.Options{}, func(ctx context.Context, client *imds.Client, server *Server) {
 		expect := func(when string, stale bool) {
 			if got, err := r.do(ctx, client); err != nil || !reflect.DeepEqual(got, answer{want.value, stale}) {
 				c.failf("%s, %s: got %v, stale %t, %v; want %v, stale %t", r.name, when, got.value, got.stale, err, want.value, stale)
 			}
 		}
 		expect("before an outage", false)
-		for _, m := range mishaps {
-			heal := server.Inject(Fault{Effect: m.effect})
+		for _, fc := range faultCases {
+			heal := server.Inject(Fault{Effect: fc.effect})
 			time.Sleep(10 * time.Minute)
-			expect("during "+m.name, true)
+			expect("during "+fc.name, true)
 			time.Sleep(time.Minute)
 			heal()
-			expect("after "+m.name, false)
+			expect("after "+fc.name, false)
 		}
 	})
 }
 
 func (c *checker) checkWatch(want baseline) {
-	for _, m := range mishaps {
-		c.with(nil, func(ctx context.Context, client *imds.Client, server *Server) {
+	for _, fc := range faultCases {
+		c.with(imds.Options{}, func(ctx context.Context, client *imds.Client, server *Server) {
 			ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
 			defer cancel()
-			stages := []string{"get a first view", "report blindness", "recover"}
+			stages := []string{"get a first view", "report the outage", "recover"}
 			stage := 0
 			for u, err := range client.Watch(ctx, nil) {
 				pending := describeEvents(u.Pending)
 				switch {
 				case err != nil:
-					c.failf("Watch, %s: did not %s: %w", m.name, stages[stage], err)
+					c.failf("Watch, %s: did not %s: %w", fc.name, stages[stage], err)
 					return
 				case stage == 0 && u.Err != nil:
 				case !reflect.DeepEqual(pending, want.value) || len(u.Removed) > 0 || stage > 0 && len(u.Added) > 0:
-					c.failf("Watch, %s: %v are pending; want %v throughout", m.name, pending, want.value)
+					c.failf("Watch, %s: %v are pending; want %v throughout", fc.name, pending, want.value)
 					return
 				case stage == 0:
-					server.Inject(Fault{Effect: m.effect, For: 30 * time.Second})
+					server.Inject(Fault{Effect: fc.effect, For: 30 * time.Second})
 					stage++
 				case stage == 1 && u.Err != nil:
 					stage++
