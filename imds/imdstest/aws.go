@@ -37,7 +37,7 @@ const (
 
 type aws struct {
 	launched time.Time
-	tree     view[files]
+	tree     cached[files]
 }
 
 func (*aws) admit(*call) bool { return true }
@@ -259,7 +259,7 @@ func (a *aws) putIdentityDocument(f files, m *Machine) {
 	}, "", "  ")
 	f[dir+"document"] = string(doc)
 	sum := sha512.Sum512(doc)
-	f[dir+"signature"] = fold(base64.StdEncoding.EncodeToString(sum[:]))
-	f[dir+"pkcs7"] = fold(unsignedPKCS7(string(doc)))
+	f[dir+"signature"] = wrapLines(base64.StdEncoding.EncodeToString(sum[:]))
+	f[dir+"pkcs7"] = wrapLines(unsignedPKCS7(string(doc)))
 	f[dir+"rsa2048"] = f[dir+"pkcs7"]
 }

@@ -29,7 +29,8 @@ func (a *azure) token(c *call) reply {
 	}
 	cred := c.server.credential(fmt.Sprint(id, " ", resource), 24*time.Hour)
 	cred.issued, cred.expires = c.server.serviceTime(cred.issued), c.server.serviceTime(cred.expires)
-	// It counts from issuance, so it overstates what is left of a cached token.
+	// Azure counts expires_in from when the token was issued, so for a cached token
+	// it is more than the time that is left.
 	lifetime := strconv.FormatInt(cred.expires.Unix()-cred.issued.Unix(), 10)
 	body := object{
 		"access_token":   fmt.Sprintf("imdstest-access-token-%d", cred.serial),
@@ -50,8 +51,8 @@ func (a *azure) token(c *call) reply {
 	return a.answer(c, http.StatusOK, toJSON(body))
 }
 
-// chooseAzureIdentity returns the identity that a request means and the query
-// parameter that said so, or the description of the service's error.
+// chooseAzureIdentity returns the identity that a request asks for and the query
+// parameter that chose it, or the description of the service's error.
 func chooseAzureIdentity(c *call) (id Identity, selector, problem string) {
 	m := &c.server.machine
 	for _, name := range []string{"client_id", "object_id", "msi_res_id", "mi_res_id"} {

@@ -9,7 +9,7 @@ import (
 	"strings"
 )
 
-// azureFieldSince gives the api-version that brought each later compute field.
+// azureFieldSince gives the api-version that added each of the newer compute fields.
 var azureFieldSince = map[string]string{
 	"subscriptionId":    "2017-08-01",
 	"resourceGroupName": "2017-08-01",

@@ -11,7 +11,7 @@ import (
 	"time"
 )
 
-// The ways in which a call ends without a reply, apart from its context.
+// A call that gets no reply ends with one of these, or with its context's error.
 var (
 	errRefused = errors.New("connection refused")
 	errReset   = errors.New("connection reset")
@@ -24,14 +24,14 @@ const (
 	portalPage = "<!DOCTYPE html>\n<html><head><title>Sign in</title></head><body>Sign in to use this network.</body></html>\n"
 )
 
-// A call is one request on its way through a Server, by either transport.
+// A call is one request that a Server is handling, in memory or from a socket.
 type call struct {
 	*Request // the log's entry
 	server   *Server
 	raw      *http.Request
 	body     []byte
 	effect   Effect
-	release  func() // gives back the call's place under a concurrency limit
+	release  func() // if set, frees the call's slot under a concurrency limit
 }
 
 // A reply is an answer that a transport has yet to deliver.
@@ -43,8 +43,8 @@ type reply struct {
 	endless bool
 }
 
-// framing returns the bytes to send and the length to declare, -1 for none.
-func (r reply) framing() (sent string, length int) {
+// bodyAndLength returns the bytes to send and the length to declare, -1 for none.
+func (r reply) bodyAndLength() (sent string, length int) {
 	switch {
 	case r.endless:
 		return "", -1
@@ -80,7 +80,7 @@ func (s *Server) arrive(r *http.Request) (*call, error) {
 	defer s.mu.Unlock()
 	c.Time = time.Now()
 	s.log.add(c.Request)
-	if g, ok := s.service.(*gcp); s.closed || ok && g.saturated(c) {
+	if g, ok := s.service.(*gcp); s.closed || ok && g.tooManyLongPolls(c) {
 		c.effect = Refuse()
 		return c, nil
 	}
@@ -93,9 +93,10 @@ func (s *Server) arrive(r *http.Request) (*call, error) {
 	return c, nil
 }
 
+// connects reports whether the client gets as far as sending the request.
 func (c *call) connects() bool { return c.effect.kind != refuse && c.effect.kind != blackhole }
 
-// run takes the call to its end, which may be a long wait away.
+// run applies the call's effect and returns the reply. It may block for long.
 func (c *call) run() (reply, error) {
 	c.server.mu.Lock()
 	defer c.server.mu.Unlock()
@@ -127,7 +128,7 @@ func (c *call) apply() (reply, error) {
 		return r, nil
 	case respond:
 		return svc.answer(c, e.status, e.text), nil
-	case portal:
+	case webPage:
 		return reply{status: http.StatusOK, header: http.Header{"Content-Type": {"text/html; charset=utf-8"}}, body: portalPage}, nil
 	case endless:
 		r := svc.answer(c, http.StatusOK, "")
@@ -153,7 +154,7 @@ func (c *call) apply() (reply, error) {
 	return r, err
 }
 
-// wait holds the call for d or until wake is closed, without Server.mu.
+// wait blocks for d or until wake is closed. It releases Server.mu meanwhile.
 func (c *call) wait(d time.Duration, wake <-chan struct{}) error {
 	var timeout <-chan time.Time
 	if d != forever {
@@ -170,8 +171,8 @@ func (c *call) wait(d time.Duration, wake <-chan struct{}) error {
 	})
 }
 
-// hold runs f without Server.mu. Its context ends when the client leaves or the
-// connection is dropped, and hold then returns the cause.
+// hold releases Server.mu and runs f. The context of f ends when the client leaves
+// or the connection is dropped, and hold then returns the cause.
 func (c *call) hold(f func(context.Context)) error {
 	s := c.server
 	if s.closed {

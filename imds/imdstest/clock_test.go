@@ -10,6 +10,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/cloudmeta/cloudmeta/imds"
 )
 
 func TestDateHeader(t *testing.T) {
@@ -81,5 +83,18 @@ func TestClockOffsetMovesWrittenTimes(t *testing.T) {
 		claims, err := base64.RawURLEncoding.DecodeString(strings.Split(jwt, ".")[1])
 		require.NoError(t, err)
 		assert.Contains(t, string(claims), fmt.Sprintf(`"iat":%d`, time.Now().Add(time.Hour).Unix()))
+	})
+}
+
+func TestClockOffsetMovesATablesEvents(t *testing.T) {
+	create := func() *Server {
+		return NewTable(imds.Sample{Events: map[string]func(time.Time) (string, string){
+			"preempt": func(at time.Time) (path, body string) { return "/notice", rfc3339(at) },
+		}})
+	}
+	inBubble(t, create, func(t *testing.T, s *Server, g guest) {
+		s.Update(func(m *Machine) { m.ClockOffset = time.Hour })
+		publish(t, s, Event{Code: "preempt"})
+		g.get("/notice").says("2000-01-01T01:02:00Z")
 	})
 }

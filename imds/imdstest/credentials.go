@@ -25,7 +25,7 @@ func (s *Server) RotateCredentials() {
 // sessions are the live AWS session tokens.
 type sessions struct {
 	expiry  map[string]time.Time
-	count   int // ever issued
+	count   int // how many have ever been issued
 	sweepAt int // the size at which expired tokens are next dropped
 }
 
@@ -43,7 +43,7 @@ func (t *sessions) issue(now time.Time, ttl time.Duration) string {
 	return token
 }
 
-// A credential is a set of keys or an access token. Its text derives from serial.
+// A credential is a set of keys or an access token. Its text is made from serial.
 type credential struct {
 	serial          int
 	issued, expires time.Time
@@ -53,11 +53,12 @@ type credential struct {
 // credentials is the service's own cache, by identity and audience.
 type credentials struct {
 	issued  map[string]*credential
-	count   int // ever issued
-	sweepAt int
+	count   int // how many have ever been issued
+	sweepAt int // the size at which expired credentials are next dropped
 }
 
-// credential returns the cached credential for key, replacing it near its end.
+// credential returns the cached credential for key, or a new one if that is about
+// to expire. The lifetime is usual unless the machine sets one.
 func (s *Server) credential(key string, usual time.Duration) credential {
 	now := time.Now()
 	lifetime := cmp.Or(s.machine.CredentialLifetime, usual)

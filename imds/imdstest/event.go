@@ -57,7 +57,8 @@ type Event struct {
 	State string
 }
 
-// A signal is a feed that holds one event at most.
+// A signal names a feed that holds one event at most, such as the Spot notice.
+// The other feeds are lists.
 type signal string
 
 // An event is an Event that has been published.
@@ -67,8 +68,8 @@ type event struct {
 	published time.Time
 }
 
-// An announcer is a service that has events.
-type announcer interface {
+// An eventService is a service that has events.
+type eventService interface {
 	// accept chooses e's feed and fills in its defaults, or rejects it.
 	accept(s *Server, e *event) error
 	// preemption is the code of the cloud's Spot notice.
@@ -85,14 +86,14 @@ var errNoEvents = fmt.Errorf("imdstest: this service has no events: %w", errors.
 // MIGRATE_ON_HOST_MAINTENANCE only if maintenance-event itself has been read
 // since the last migration, so until then Publish fails for that code too.
 func (s *Server) Publish(e Event) (id string, err error) {
-	cloud, ok := s.service.(announcer)
+	cloud, ok := s.service.(eventService)
 	if !ok {
 		return "", errNoEvents
 	}
 	if e.Code == "" {
 		return "", errors.New("imdstest: the event has no Code")
 	}
-	if _, shared := cloud.(*azure); !shared && len(e.Resources) > 0 {
+	if _, isAzure := cloud.(*azure); !isAzure && len(e.Resources) > 0 {
 		return "", fmt.Errorf("imdstest: only Azure events have Resources: %w", errors.ErrUnsupported)
 	}
 	e.Resources = slices.Clone(e.Resources)
@@ -119,7 +120,7 @@ func (s *Server) Publish(e Event) (id string, err error) {
 // Preempt publishes this cloud's Spot notice, to take effect after notice, so
 // that one test can run on AWS, Azure and GCP. GCP's notice carries no time.
 func (s *Server) Preempt(notice time.Duration) (id string, err error) {
-	cloud, ok := s.service.(announcer)
+	cloud, ok := s.service.(eventService)
 	if !ok {
 		return "", errNoEvents
 	}
@@ -152,11 +153,11 @@ func (s *Server) eventsChanged() {
 	s.notify()
 }
 
-// signalled returns the event that a single-valued feed holds.
+// signalled returns the event that a signal holds, as the service writes it.
 func (s *Server) signalled(sig signal) (event, bool) {
 	for _, e := range s.events {
 		if e.signal == sig {
-			return e, true
+			return s.asWritten(e), true
 		}
 	}
 	return event{}, false

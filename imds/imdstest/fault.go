@@ -46,7 +46,7 @@ const (
 	refuse
 	blackhole
 	cutOff
-	portal
+	webPage
 	endless
 	redirect
 	revoke
@@ -120,7 +120,7 @@ func Empty() Effect { return Respond(http.StatusOK, "") }
 
 // HTML answers 200 with a web page and none of the cloud's headers, as a
 // captive portal does.
-func HTML() Effect { return Effect{kind: portal} }
+func HTML() Effect { return Effect{kind: webPage} }
 
 // Endless answers 200 with a body that never ends.
 func Endless() Effect { return Effect{kind: endless} }
@@ -135,11 +135,11 @@ func RevokeToken() Effect { return Effect{kind: revoke} }
 // container when the hop limit is too low. It matches no other request.
 func HopLimit() Effect { return Effect{kind: hopLimit} }
 
-// An injection is a Fault in progress.
+// An injection is a Fault that has been injected, with its counters.
 type injection struct {
 	Fault
 	start    time.Time
-	seen     int // matching requests that no earlier fault took
+	seen     int // matching requests that no earlier fault affected
 	affected int
 }
 
@@ -147,7 +147,7 @@ type injection struct {
 //
 // A request meets the faults in the order of their injection. The first that
 // affects it wins, and the later ones do not count it, so faults with a Count
-// play one after another. The cloud's own rate limit comes before every effect
+// apply one after another. The cloud's own rate limit comes before every effect
 // but [Refuse] and [Blackhole], and no fault counts a request that it refuses.
 func (s *Server) Inject(f Fault) (remove func()) {
 	in := &injection{Fault: f, start: time.Now().Add(f.After)}
@@ -171,12 +171,12 @@ func (s *Server) Heal() {
 	s.syncSocket()
 }
 
-func (in *injection) spent(now time.Time) bool {
+func (in *injection) expired(now time.Time) bool {
 	return in.Count > 0 && in.affected >= in.Count || in.For != 0 && !now.Before(in.start.Add(in.For))
 }
 
 func (in *injection) inForce(now time.Time) bool {
-	return !now.Before(in.start) && !in.spent(now)
+	return !now.Before(in.start) && !in.expired(now)
 }
 
 func (in *injection) matches(r *Request) bool {
@@ -188,8 +188,8 @@ func (in *injection) matches(r *Request) bool {
 		strings.Contains(r.Path, in.Path)
 }
 
-// takesNext reports whether the fault will affect its next match.
-func (in *injection) takesNext() bool {
+// affectsNext reports whether the fault will affect the next request that matches.
+func (in *injection) affectsNext() bool {
 	n := in.seen + 1 - in.Skip
 	return n > 0 && n%max(in.Every, 1) == 0
 }
@@ -197,25 +197,26 @@ func (in *injection) takesNext() bool {
 // effectOn returns what the faults would do to r, without counting it.
 func (s *Server) effectOn(r *Request) Effect {
 	for _, in := range s.faults {
-		if in.matches(r) && in.takesNext() {
+		if in.matches(r) && in.affectsNext() {
 			return in.Effect
 		}
 	}
 	return Effect{}
 }
 
-// countFaults moves the faults on by r, and drops those that are over.
+// countFaults counts r against the faults that it meets, and removes those that
+// have expired.
 func (s *Server) countFaults(r *Request) {
 	for _, in := range s.faults {
 		if !in.matches(r) {
 			continue
 		}
-		taken := in.takesNext()
+		affects := in.affectsNext()
 		in.seen++
-		if taken {
+		if affects {
 			in.affected++
 			break
 		}
 	}
-	s.faults = slices.DeleteFunc(s.faults, func(in *injection) bool { return in.spent(r.Time) })
+	s.faults = slices.DeleteFunc(s.faults, func(in *injection) bool { return in.expired(r.Time) })
 }

@@ -5,8 +5,9 @@ import (
 	"strings"
 )
 
-// files is a tree in the style of EC2, by path. A directory's listing is worked
-// out from its files, unless its path with a final slash holds one.
+// files maps each path to its content, for a tree in the style of EC2's. A
+// directory's listing is made from the paths under it, unless the map has an entry
+// for the directory itself, with a final slash.
 type files map[string]string
 
 // put adds a file of lines, unless it would be empty.

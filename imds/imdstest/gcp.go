@@ -28,12 +28,12 @@ func NewGCP() *Server {
 const gcpRoot = "/computeMetadata/v1/"
 
 type gcp struct {
-	tree      view[keys]
-	armed     bool        // maintenance-event was read since the last migration
-	migrating bool        // a migration is announced
-	notified  bool        // upcoming-maintenance has had a value
-	polls     int         // long polls being held
-	abandoned []time.Time // when each long poll that its client left will end
+	tree             cached[keys]
+	warnsOfMigration bool        // maintenance-event was read since the last migration
+	migrating        bool        // a migration is announced
+	hadUpcoming      bool        // upcoming-maintenance has had a value
+	polls            int         // long polls being held
+	abandoned        []time.Time // when each long poll that its client left will end
 }
 
 func (*gcp) admit(*call) bool { return true }
@@ -136,7 +136,7 @@ func (g *gcp) read(c *call, path string) reply {
 		return g.answer(c, http.StatusOK, lines(listing(node)))
 	}
 	if path == "instance/maintenance-event" {
-		g.armed = true
+		g.warnsOfMigration = true
 	}
 	switch node := node.(type) {
 	case endpoint:
@@ -160,8 +160,8 @@ func lines(list []string) string {
 	return strings.Join(list, "\n") + "\n"
 }
 
-// longPoll holds the call until the value's ETag is not the one it knows, or
-// until its time is up.
+// longPoll waits until the value's ETag differs from the one that the client
+// knows, or until timeout_sec has passed.
 func (g *gcp) longPoll(c *call, path string) (reply, error) {
 	s := c.server
 	end := time.Now().AddDate(100, 0, 0)
@@ -198,8 +198,8 @@ func (g *gcp) longPoll(c *call, path string) (reply, error) {
 	return r, nil
 }
 
-// saturated reports whether open long polls leave no room for c.
-func (g *gcp) saturated(c *call) bool {
+// tooManyLongPolls reports whether c must be refused because of MaxLongPolls.
+func (g *gcp) tooManyLongPolls(c *call) bool {
 	limit := c.server.machine.GCP.MaxLongPolls
 	g.abandoned = slices.DeleteFunc(g.abandoned, func(end time.Time) bool { return !end.After(c.Time) })
 	return limit > 0 && g.polls+len(g.abandoned) >= limit

@@ -25,25 +25,26 @@ func (g *gcp) accept(s *Server, e *event) error {
 		e.signal = gcpPreempted
 	case string(gcpUpcoming):
 		e.signal, notice = gcpUpcoming, 7*24*time.Hour
-		g.notified = true
+		g.hadUpcoming = true
 	case "STOPPED", "DELETED":
 		e.signal, notice = gcpShutdown, 10*time.Minute
 	default:
 		e.signal = gcpMaintenance
 	}
-	if e.Code == gcpMigrate && !g.armed {
+	if e.Code == gcpMigrate && !g.warnsOfMigration {
 		return errors.New("imdstest: GCP migrates without warning, because instance/maintenance-event has not been read since the last migration")
 	}
 	e.fill(fmt.Sprintf("%s-%d", e.signal, s.eventCount), notice)
 	return nil
 }
 
-// trackMigration disarms the warning when a migration ends.
+// trackMigration notes the end of a migration. GCP warns of the next one only if
+// maintenance-event is read again.
 func (g *gcp) trackMigration(s *Server) {
 	e, _ := s.signalled(gcpMaintenance)
 	was := g.migrating
 	if g.migrating = e.Code == gcpMigrate; was && !g.migrating {
-		g.armed = false
+		g.warnsOfMigration = false
 	}
 }
 
@@ -52,7 +53,7 @@ func (g *gcp) addEvents(s *Server, instance keys) {
 	set(gcpPreempted, "FALSE")
 	set(gcpMaintenance, "NONE")
 	set(gcpUpcoming, endpoint(func(c *call) reply {
-		if g.notified {
+		if g.hadUpcoming {
 			return g.answer(c, http.StatusOK, "NONE")
 		}
 		return g.answerJSON(c, http.StatusServiceUnavailable, object{"error": "no notifications have been received yet, try again later"})
@@ -95,7 +96,8 @@ func upcomingMaintenance(e event) document {
 	return document{doc}
 }
 
-// shutdownDetails makes the request's time and duration add up to NotBefore.
+// shutdownDetails chooses request-timestamp and max-duration so that their sum is
+// the event's NotBefore.
 func shutdownDetails(e event) keys {
 	deadline := e.NotBefore.Unix()
 	requested := min(e.published.Unix(), deadline-1)

@@ -47,7 +47,7 @@ func (g *gcp) token(c *call, email string) reply {
 	})
 }
 
-// identity mints a JWT whose signature is only a hash.
+// identity returns a JWT whose signature is only a hash.
 func (g *gcp) identity(c *call, email string) reply {
 	audience, format := c.Query.Get("audience"), cmp.Or(c.Query.Get("format"), "standard")
 	if audience == "" || format != "standard" && format != "full" || gcpFlag(c, "wait_for_change") {

@@ -11,14 +11,14 @@ import (
 )
 
 type (
-	// keys is a directory of built-in names, which JSON shows in camel case.
-	// The names in an object are the user's, and stay as they are.
+	// keys is a directory whose names are GCP's own, so JSON shows them in camel
+	// case. A directory of the user's names is an object, and is shown unchanged.
 	keys map[string]any
 
-	// A document is a leaf that is JSON in every format.
+	// A document is a leaf that is served as JSON, whatever format is asked for.
 	document struct{ value any }
 
-	// An endpoint is a leaf that answers for itself. Recursive reads omit it.
+	// An endpoint is a leaf whose reply a function makes. Recursive reads omit it.
 	endpoint func(*call) reply
 )
 

@@ -29,7 +29,7 @@ const (
 	neutronSpan     = 10 * time.Second
 )
 
-// Both lists sort as text, with "latest" last.
+// Both lists of versions are in alphabetical order, which puts "latest" last.
 var (
 	novaVersions = []string{
 		"2012-08-10", "2013-04-04", "2013-10-17", "2015-10-15", "2016-06-30",
@@ -43,7 +43,7 @@ var (
 
 type openStack struct {
 	recent window
-	ec2    view[files]
+	ec2    cached[files]
 }
 
 func (o *openStack) admit(c *call) bool {

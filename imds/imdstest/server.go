@@ -32,11 +32,11 @@ type Server struct {
 	// mu guards what follows and the service's own state. It is released while
 	// a request waits.
 	mu          sync.Mutex
-	machine     Machine // replaced whole, never edited in place
-	revision    int     // counts changes to machine and events
-	changed     chan struct{}
+	machine     Machine       // replaced whole, never edited in place
+	revision    int           // counts changes to machine and events
+	changed     chan struct{} // closed at the next change; nil if nobody waits for one
 	events      []event
-	eventCount  int // ever published
+	eventCount  int // how many have ever been published
 	incarnation int // counts changes to events
 	approved    []string
 	sessions    sessions
@@ -44,20 +44,21 @@ type Server struct {
 	faults      []*injection
 	queueEnds   time.Time // when the requests in the queue will all have been served
 	log         requestLog
-	held        map[*call]context.CancelCauseFunc
+	held        map[*call]context.CancelCauseFunc // the requests that are waiting
 	socket      *socket
 	closed      bool
 }
 
 // A service is one cloud's protocol. Its methods run with Server.mu held.
 type service interface {
-	// admit applies the cloud's rate limit to a request as it arrives.
+	// admit counts a request as it arrives, and reports whether the cloud's rate
+	// limit lets it in.
 	admit(c *call) bool
 	// serve answers a request as a healthy service does.
 	serve(c *call) (reply, error)
-	// answer dresses a body in the cloud's usual headers.
+	// answer returns a reply with the body and the cloud's usual headers.
 	answer(c *call, status int, body string) reply
-	// failure is the cloud's own error reply for a status.
+	// failure returns the cloud's own error reply for a status.
 	failure(c *call, status int) reply
 }
 
@@ -144,14 +145,14 @@ func (s *Server) Close() error {
 	return sock.close()
 }
 
-// A view holds something derived from the machine and its events, so that it is
-// built once per change and not once per request.
-type view[T any] struct {
+// A cached value is derived from the machine and its events. It is built once for
+// each change to them, and not for each request.
+type cached[T any] struct {
 	revision int
 	value    T
 }
 
-func (v *view[T]) get(s *Server, build func(*Server) T) T {
+func (v *cached[T]) get(s *Server, build func(*Server) T) T {
 	if v.revision != s.revision {
 		v.revision, v.value = s.revision, build(s)
 	}

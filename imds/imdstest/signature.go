@@ -32,8 +32,8 @@ func unsignedPKCS7(payload string) string {
 	return base64.StdEncoding.EncodeToString(der)
 }
 
-// fold breaks base64 into lines, as EC2 does.
-func fold(text string) string {
+// wrapLines breaks base64 into lines, as EC2 does.
+func wrapLines(text string) string {
 	const width = 76
 	var out strings.Builder
 	for ; len(text) > width; text = text[width:] {

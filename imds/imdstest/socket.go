@@ -28,7 +28,7 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		abort(w, r, err)
 		return
 	}
-	sent, length := rep.framing()
+	sent, length := rep.bodyAndLength()
 	w.Header()["Date"] = nil // or net/http would add its own to a reply that has none
 	maps.Copy(w.Header(), rep.header)
 	if length >= 0 {
@@ -69,14 +69,14 @@ func resetConn(conn net.Conn) {
 }
 
 // A socket is a Server's listening address. Server.mu guards listener, timer and
-// err until Close has taken the socket away.
+// err, until Close sets Server.socket to nil.
 type socket struct {
 	addr     string
 	http     *http.Server
 	serving  sync.WaitGroup
 	listener net.Listener // nil while connections are refused
-	timer    *time.Timer  // fires when a fault's window opens or shuts
-	err      error        // why the address could not be taken again
+	timer    *time.Timer  // fires when a fault begins or ends
+	err      error        // why listening on the address again failed
 	conns    sync.Map     // net.Conn to http.ConnState
 }
 
@@ -149,14 +149,14 @@ func (k *socket) close() error {
 		err = nil
 	}
 	if k.listener != nil {
-		k.listener.Close() // in case Serve has not taken charge of it yet
+		k.listener.Close() // in case Serve has not started yet
 	}
 	k.serving.Wait()
 	return errors.Join(k.err, err)
 }
 
-// syncSocket gives up the address while every connection is to be refused, and
-// takes it again afterwards.
+// syncSocket closes the listener while every connection is to be refused, and
+// opens it again afterwards.
 func (s *Server) syncSocket() {
 	k := s.socket
 	if k == nil {
@@ -185,8 +185,8 @@ func (s *Server) syncSocket() {
 	}
 }
 
-// refusesAll reports whether the faults refuse every request, and how soon time
-// alone may change that.
+// refusesAll reports whether the faults refuse every request, and how long it is
+// until the next fault begins or ends.
 func (s *Server) refusesAll(now time.Time) (refusing bool, next time.Duration) {
 	next = forever
 	decided := false

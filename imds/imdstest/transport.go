@@ -77,7 +77,7 @@ func checkRequest(r *http.Request) error {
 
 func isControl(r rune) bool { return r < ' ' && r != '\t' || r == 0x7f }
 
-// tracedConn stands in for the connection, since hooks may ask for its address.
+// tracedConn is a dummy connection for trace hooks, which may ask for its address.
 var tracedConn = func() net.Conn {
 	conn, _ := net.Pipe()
 	conn.Close()
@@ -97,7 +97,7 @@ func traceSent(t *httptrace.ClientTrace) {
 }
 
 func (r reply) response(req *http.Request) *http.Response {
-	sent, length := r.framing()
+	sent, length := r.bodyAndLength()
 	if length >= 0 {
 		r.header.Set("Content-Length", strconv.Itoa(length))
 	}

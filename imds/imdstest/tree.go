@@ -6,8 +6,8 @@ import (
 	"strconv"
 )
 
-// Azure and GCP let a path walk a JSON tree, in which an object, a keys or a
-// []any is a directory and anything else is a leaf.
+// On Azure and GCP, a path selects a node in a JSON tree. A node of type object,
+// keys or []any is a directory, and any other is a leaf.
 
 // children returns the entries of a directory, or nil for a leaf.
 func children(node any) object {
