@@ -25,10 +25,12 @@ type scenario struct {
 	// alone is for a row that keeps the processor busy, and so would disturb others.
 	alone bool
 	run   func(*lab) result
+	// beside is for a target that depends on the peer's result. It replaces Holds.
+	beside func(ours, theirs result) bool
 }
 
 func scenarios() []scenario {
-	return slices.Concat(inTable("faults", faultRows()), inTable("notice", noticeRows()))
+	return slices.Concat(inTable("faults", faultRows()), inTable("notice", noticeRows()), inTable("load", loadRows()))
 }
 
 func inTable(table string, rows []scenario) []scenario {
@@ -100,6 +102,9 @@ func measureScenarios(ctx context.Context, s settings) []line {
 			}
 		} else {
 			l.peer, l.theirs = c.client, results[i]
+			if c.beside != nil {
+				l.ours.Holds = l.theirs.Err == "" && c.beside(l.ours, l.theirs)
+			}
 		}
 		lines = append(lines, l)
 	}

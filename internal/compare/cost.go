@@ -29,8 +29,9 @@ func costRows() []costRow {
 		{"cached-instance-parallel", "Cached `Instance`, on all cores", cachedInstance("Parallel")},
 		{"read", "Uncached read, one core, pacing off (AWS closes each connection)", uncachedRead("UncachedRead", imds.AWS, imds.GCP)},
 		{"read-keep-alive", "Uncached read, were AWS to keep connections", uncachedRead("UncachedReadKeepAlive", imds.AWS)},
-		{"size", "Added to a stripped `net/http` program", sizeByCloud},
+		{"size", "Added to a stripped program that has `net/http`, `encoding/json` and `log/slog`", sizeByCloud},
 		{"size-all", "The same, for every cloud", sizeOfAll},
+		{"small-clouds", "Lines in the largest cloud under `clouds/`, tests apart", smallClouds},
 		{"watchers", "Requests in 10 simulated minutes", watchers},
 		{"footprint", "A watcher's process, after a seventh of the simulated time and after all", footprint},
 	}

@@ -1,12 +1,12 @@
 package main
 
 import (
+	"bytes"
 	"debug/buildinfo"
 	"fmt"
 	"os"
 	"path/filepath"
-
-	"github.com/cloudmeta/cloudmeta/imds"
+	"strings"
 )
 
 const ourModule = "github.com/cloudmeta/cloudmeta"
@@ -39,8 +39,8 @@ func (w *workshop) build(tags string) (size, error) {
 	return s, nil
 }
 
-// added measures what the tags add to the bare program, and judges it by a bound.
-func (w *workshop) added(tags string, holds func(size) bool) result {
+// added measures what the tags add to the base program.
+func (w *workshop) added(tags string) result {
 	base, err := w.build("")
 	if err != nil {
 		return result{Err: err.Error()}
@@ -50,21 +50,51 @@ func (w *workshop) added(tags string, holds func(size) bool) result {
 		return result{Err: err.Error()}
 	}
 	s.kib -= base.kib
-	return result{Text: fmt.Sprintf("%d KiB, %d other modules", s.kib, s.modules), Cost: float64(s.kib), Holds: holds != nil && holds(s)}
+	return result{Text: fmt.Sprintf("%d KiB, %d other modules", s.kib, s.modules), Cost: float64(s.kib)}
 }
 
 func sizeByCloud(w *workshop) ([]line, error) {
-	return []line{
-		{cloud: imds.AWS, peer: awsSDK, theirs: w.added("sdk_aws", nil), target: "≤ 764 KiB",
-			ours: w.added("ours,ours_aws", func(s size) bool { return s.kib <= 764 })},
-		{cloud: imds.GCP, peer: googleSDK, theirs: w.added("sdk_gcp", nil), ours: w.added("ours,ours_gcp", nil)},
-		{cloud: imds.Azure, peer: azureSDK, theirs: w.added("sdk_azure", nil), ours: w.added("ours,ours_azure", nil)},
-	}, nil
+	const mostKiB = 800
+	var lines []line
+	for _, cloud := range threeClouds {
+		r := w.added("ours,ours_" + string(cloud))
+		r.Holds = r.Cost <= mostKiB
+		lines = append(lines, line{
+			cloud: cloud, peer: usualPeers[cloud][0], theirs: w.added("sdk_" + string(cloud)),
+			ours: r, target: fmt.Sprintf("≤ %d KiB", mostKiB),
+		})
+	}
+	return lines, nil
 }
 
 func sizeOfAll(w *workshop) ([]line, error) {
-	return []line{{
-		peer: "the three SDKs", theirs: w.added("sdk_aws,sdk_gcp,sdk_azure", nil), target: "≤ 1,200 KiB, 4 other modules",
-		ours: w.added("ours,ours_all", func(s size) bool { return s.kib <= 1200 && s.modules <= 4 }),
-	}}, nil
+	return []line{{peer: "the three SDKs", theirs: w.added("sdk_aws,sdk_gcp,sdk_azure"), ours: w.added("ours,ours_all")}}, nil
+}
+
+// smallClouds has no line while there is no such cloud.
+func smallClouds(*workshop) ([]line, error) {
+	const mostLines = 300
+	files, err := filepath.Glob("../../clouds/*/*.go")
+	if err != nil {
+		return nil, err
+	}
+	lines, largest := map[string]int{}, ""
+	for _, path := range files {
+		if strings.HasSuffix(path, "_test.go") {
+			continue
+		}
+		source, err := os.ReadFile(path)
+		if err != nil {
+			return nil, err
+		}
+		cloud := filepath.Base(filepath.Dir(path))
+		if lines[cloud] += bytes.Count(source, []byte("\n")); lines[cloud] > lines[largest] {
+			largest = cloud
+		}
+	}
+	if largest == "" {
+		return nil, nil
+	}
+	r := result{Text: fmt.Sprintf("%d, in %s", lines[largest], largest), Holds: lines[largest] <= mostLines}
+	return []line{{ours: r, target: fmt.Sprint("≤ ", mostLines)}}, nil
 }

@@ -19,6 +19,7 @@ import (
 // The clients, as the tables name them.
 const (
 	ours        = "cloudmeta"
+	plain       = "plain"
 	awsSDK      = "AWS SDK"
 	googleSDK   = "Google"
 	googleAuth  = "Google's auth cache"
@@ -44,14 +45,19 @@ type driver struct {
 	dueSoon op
 	// typed are the reads that know what their answer should look like.
 	typed []op
-	// watch reports whether the machine is being preempted, first and on changes.
-	watch func(report func(preempted bool)) error
+	// watch reads all the feeds that the client can, and watchPreemption only that one.
+	watch, watchPreemption watchFunc
+	tags                   func(context.Context) (map[string]string, error)
 	// dials counts attempts to connect, provided that none succeeds.
 	dials func() int
 }
 
+// A watchFunc reports whether the machine is being preempted, first and on changes.
+type watchFunc func(report func(preempted bool)) error
+
 var drivers = map[string]func(*clients.Fence, imds.Cloud) driver{
 	ours:      driveOurs,
+	plain:     drivePlain,
 	awsSDK:    driveAWS,
 	googleSDK: driveGoogle,
 	googleAuth: func(f *clients.Fence, _ imds.Cloud) driver {
@@ -108,16 +114,31 @@ func driveOurs(f *clients.Fence, cloud imds.Cloud) driver {
 			asOp(func(ctx context.Context) ([]imds.Event, error) { return c.Events(ctx, nil) }),
 			asOp(func(ctx context.Context) (imds.Attestation, error) { return c.Attest(ctx, &attest) }))
 	}
-	d.watch = func(report func(bool)) error {
-		for update, err := range c.Watch(context.Background(), nil) {
-			if err != nil {
-				return err
+	watch := func(feeds ...string) watchFunc {
+		return func(report func(bool)) error {
+			for update, err := range c.Watch(context.Background(), &imds.WatchOptions{Feeds: feeds}) {
+				if err != nil {
+					return err
+				}
+				report(slices.ContainsFunc(update.Pending, func(e imds.Event) bool { return e.Kind == imds.KindPreempt }))
 			}
-			report(slices.ContainsFunc(update.Pending, func(e imds.Event) bool { return e.Kind == imds.KindPreempt }))
+			return nil
 		}
-		return nil
+	}
+	d.watch, d.watchPreemption = watch(), watch(preemptionFeeds[cloud])
+	d.tags = func(ctx context.Context) (map[string]string, error) {
+		tags, err := c.Tags(ctx)
+		return tags.Values, err
 	}
 	return d
+}
+
+var preemptionFeeds = map[imds.Cloud]string{imds.AWS: "spot", imds.GCP: "preempted", imds.Azure: "scheduled-events"}
+
+func drivePlain(f *clients.Fence, cloud imds.Cloud) driver {
+	c := f.Plain(cloud)
+	watch := func(report func(bool)) error { return c.Watch(context.Background(), report) }
+	return driver{watch: watch, watchPreemption: watch, tags: c.AWSTags}
 }
 
 func driveAWS(f *clients.Fence, _ imds.Cloud) driver {

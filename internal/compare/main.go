@@ -1,6 +1,7 @@
 // Compare measures cloudmeta beside the official clients of AWS, Google and
-// Azure, and prints the figures as Markdown. Every client has its default
-// settings and talks to the same emulator on loopback.
+// Azure, and its load beside that of a plain client. It prints the figures as
+// Markdown. Every client has its default settings and talks to the same emulator
+// on loopback.
 //
 // Run it in this directory:
 //
@@ -30,7 +31,7 @@ import (
 )
 
 var (
-	allTables = []string{"faults", "notice", "cost"}
+	allTables = []string{"faults", "notice", "load", "cost"}
 	allClouds = []imds.Cloud{imds.AWS, imds.GCP, imds.Azure, imds.OpenStack}
 )
 
@@ -51,7 +52,7 @@ func (s settings) wants(table, row string) bool {
 
 func main() {
 	s := settings{tables: allTables, clouds: allClouds, rows: regexp.MustCompile("")}
-	flag.Func("tables", "a `list` of faults, notice and cost (default all)", func(v string) (err error) {
+	flag.Func("tables", "a `list` of faults, notice, load and cost (default all)", func(v string) (err error) {
 		s.tables, err = choose(v, allTables)
 		return err
 	})
@@ -63,7 +64,7 @@ func main() {
 		s.rows, err = regexp.Compile(v)
 		return err
 	})
-	flag.DurationVar(&s.limit, "limit", 100*time.Second, "when to cut a cell of the faults and notice tables off")
+	flag.DurationVar(&s.limit, "limit", 100*time.Second, "when to cut a cell off, in every table but cost")
 	flag.IntVar(&s.runs, "runs", 5, "how often to repeat the benchmarks")
 	flag.DurationVar(&s.benchtime, "benchtime", 150*time.Millisecond, "the length of one run of one benchmark")
 	flag.DurationVar(&s.span, "span", 7*24*time.Hour, "how long to simulate a watcher for")

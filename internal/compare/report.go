@@ -24,10 +24,12 @@ type result struct {
 	Faults      int
 	Cost, Noise float64
 
+	Requests int // for a target that counts them beside the cost
+
 	Err string // why there is no figure
 }
 
-// A line sets our result beside an official client's, if there is one.
+// A line sets our result beside another client's, if there is one.
 type line struct {
 	table, title string
 	cloud        imds.Cloud
@@ -58,7 +60,14 @@ func (l line) ahead() string {
 	case a.Faults < b.Faults || a.Faults == b.Faults && a.Cost < b.Cost:
 		return "cloudmeta"
 	}
-	return "**official**"
+	return "**" + l.peerKind() + "**"
+}
+
+func (l line) peerKind() string {
+	if l.table == "load" {
+		return plain
+	}
+	return "official"
 }
 
 func (r result) String() string {
@@ -68,7 +77,7 @@ func (r result) String() string {
 	return r.Text
 }
 
-var headings = map[string]string{"faults": "Under faults", "notice": "Time until the handler knows", "cost": "Cost"}
+var headings = map[string]string{"faults": "Under faults", "notice": "Time until the handler knows", "load": "Load on a struggling service", "cost": "Cost"}
 
 var cloudNames = map[imds.Cloud]string{imds.AWS: "AWS", imds.GCP: "GCP", imds.Azure: "Azure", imds.OpenStack: "OpenStack"}
 
@@ -81,6 +90,7 @@ func printReport(w io.Writer, s settings, lines []line, took time.Duration) {
 	notes := map[string]string{
 		"faults": "A read is one uncached value; on Azure, where the official client reads nothing else, it is a token for a new scope.",
 		"notice": "The node termination handlers of AWS and AKS are not measured: they are programs, and poll at an interval of their own.",
+		"load":   "The plain client sends one request at a time, once a second, and never retries. Each watcher has a client of its own.",
 		"cost":   fmt.Sprintf("Times are medians of %d interleaved runs, with the server in another process.", s.runs),
 	}
 	for _, table := range allTables {
@@ -93,7 +103,8 @@ func printReport(w io.Writer, s settings, lines []line, took time.Duration) {
 }
 
 func printTable(w io.Writer, lines []line) {
-	fmt.Fprintln(w, "| Case | Cloud | Official client | cloudmeta | Target | Holds | Ahead |\n|---|---|---|---|---|---|---|")
+	kind := lines[0].peerKind()
+	fmt.Fprintf(w, "| Case | Cloud | %s client | cloudmeta | Target | Holds | Ahead |\n|---|---|---|---|---|---|---|\n", strings.ToUpper(kind[:1])+kind[1:])
 	var previous line
 	var targets, held, behind int
 	for _, l := range lines {
@@ -109,10 +120,10 @@ func printTable(w io.Writer, lines []line) {
 			targets++
 			held += count(l.verdict() == "yes")
 		}
-		behind += count(l.ahead() == "**official**")
+		behind += count(l.ahead() == "**"+kind+"**")
 		previous = l
 	}
-	fmt.Fprintf(w, "\nTargets that hold: %d of %d. Lines with the official client ahead: %d. Within a tenth is level.\n", held, targets, behind)
+	fmt.Fprintf(w, "\nTargets that hold: %d of %d. Lines with the %s client ahead: %d. Within a tenth is level.\n", held, targets, kind, behind)
 }
 
 func count(b bool) int {

@@ -59,3 +59,25 @@ func TestPercentile(t *testing.T) {
 		}
 	}
 }
+
+func TestLoadTargetsGoByThePlainClient(t *testing.T) {
+	for _, tt := range []struct {
+		name        string
+		holds       func(ours, plain result) bool
+		ours, plain result
+		want        bool
+	}{
+		{name: "within 1 s and 10", holds: crowdHolds, ours: result{Cost: 1.4, Requests: 10}, plain: result{Cost: 0.5}, want: true},
+		{name: "within 1.5 times", holds: crowdHolds, ours: result{Cost: 6, Requests: 150}, plain: result{Cost: 4, Requests: 100}, want: true},
+		{name: "late", holds: crowdHolds, ours: result{Cost: 1.6}, plain: result{Cost: 0.5}},
+		{name: "throttled", holds: crowdHolds, ours: result{Requests: 11}},
+		{name: "a watcher never knows", holds: crowdHolds, ours: result{Faults: 1}},
+		{name: "tags in time", holds: tagsHold, ours: result{Cost: 6, Requests: 62}, plain: result{Cost: 5.2, Requests: 52}, want: true},
+		{name: "tags with too many requests", holds: tagsHold, ours: result{Cost: 6, Requests: 63}, plain: result{Cost: 5.2, Requests: 52}},
+		{name: "tags too slowly", holds: tagsHold, ours: result{Cost: 7, Requests: 52}, plain: result{Cost: 5.2, Requests: 52}},
+	} {
+		if got := tt.holds(tt.ours, tt.plain); got != tt.want {
+			t.Errorf("%s: holds is %t, want %t", tt.name, got, tt.want)
+		}
+	}
+}

@@ -4,8 +4,11 @@ package main
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
+	"log/slog"
 	"net/http"
+	"os"
 )
 
 // enabled is never set, so the clients are linked and cannot be called.
@@ -17,7 +20,13 @@ func main() {
 	if !enabled {
 		return
 	}
-	fmt.Println(http.Get("http://127.0.0.1:0"))
+	// The base is what most services have already: HTTP, JSON and a structured log.
+	resp, err := http.Get("http://127.0.0.1:0")
+	if err == nil {
+		var doc any
+		fmt.Println(json.NewDecoder(resp.Body).Decode(&doc), json.NewEncoder(os.Stdout).Encode(doc))
+	}
+	slog.New(slog.NewJSONHandler(os.Stderr, nil)).Info("fetched", "err", err)
 	for _, use := range uses {
 		use(context.Background())
 	}
