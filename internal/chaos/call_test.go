@@ -26,6 +26,9 @@ const (
 	opApprove     op = "approve"
 )
 
+// cached reports whether the client keeps the op's value for a fixed time.
+func (o op) cached() bool { return o == opInstance || o == opNetwork || o == opTags }
+
 // A call is one caller's experience.
 type call struct {
 	callPlan
@@ -58,12 +61,21 @@ func (w *world) call(plan callPlan) {
 		ctx, stop = context.WithTimeout(ctx, plan.deadline)
 		defer stop()
 	}
+	defer w.notePanic()
 	result := call{callPlan: plan}
 	w.perform(ctx, &result)
 	w.edit(func(r *record) {
 		result.from, result.ended = c.from, r.now()
 		*c = result
 	})
+}
+
+// notePanic is deferred where the library runs on the schedule's own goroutine.
+// A panic on one of the library's goroutines ends the whole test.
+func (w *world) notePanic() {
+	if p := recover(); p != nil {
+		w.edit(func(r *record) { r.fail("panic", r.now(), "%v", p) })
+	}
 }
 
 // perform wipes each result once it has been noted. If that memory is shared
@@ -185,6 +197,8 @@ type watch struct {
 	final       error
 }
 
+func (w *watch) reads(f feed) bool { return w.feeds == nil || slices.Contains(w.feeds, f.name) }
+
 type update struct {
 	imds.Update
 	at time.Duration
@@ -197,6 +211,7 @@ func (w *world) addWatch(plan watchPlan) *watch {
 }
 
 func (w *world) watch(ctx context.Context, watcher *watch) {
+	defer w.notePanic()
 	var final error
 	turns := 0
 	for u, err := range w.client.Watch(ctx, &imds.WatchOptions{Feeds: watcher.feeds, Foreign: watcher.foreign, Resync: watcher.resync}) {

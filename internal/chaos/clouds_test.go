@@ -23,8 +23,6 @@ type cloud struct {
 	targets  []target
 	leaf     string // a path for Get
 	lies     []lie
-	// witness is a path that must answer before a 404 on a feed counts as "no event".
-	witness string
 }
 
 // A target is a part of a path for a fault to aim at, and a call that reads it.
@@ -36,14 +34,17 @@ type target struct {
 type feed struct {
 	name, path string
 	needs      string // a path that must have answered before this one can be read
+	proof      string // a path that always exists, and shows that a 404 here means "no event"
 	interval   time.Duration
+	hold       time.Duration // of its long poll, if it has one
 	preemption bool
 	list       bool // it holds many events, each with an ID
 	kinds      map[string]imds.EventKind
 }
 
 // A lie is a fault that no client can tell from a true answer. It is injected
-// like any other. Once one has been told, the checks on its subject allow for it.
+// like any other. The checks on its subject allow for it, but only in a value that
+// may have been read while it was told.
 type lie struct {
 	form    form
 	path    string
@@ -51,9 +52,15 @@ type lie struct {
 	// opaque is set if the lie can stand for any value. Otherwise it can only make
 	// something seem absent.
 	opaque bool
+	// lasts is how long a client is meant to go on acting on it, if at all.
+	lasts time.Duration
 }
 
-const awsTokenPath = "/latest/api/token"
+const (
+	awsTokenPath = "/latest/api/token"
+	// olderVersionFor is how long Azure's provider keeps to an older API version.
+	olderVersionFor = 10*time.Minute + defaultBudget
+)
 
 var reads = []op{opInstance, opNetwork, opTags, opUserData, opSSHKeys, opGet}
 
@@ -61,16 +68,16 @@ var onAWS = &cloud{
 	name: imds.AWS, server: imdstest.NewAWS, provider: func() imds.Provider { return aws.Provider(nil) },
 	ops: slices.Concat(reads, []op{opCredentials, opCredentials, opAttest, opEvents}),
 	feeds: []feed{
-		{name: aws.FeedSpot, path: "spot/instance-action", needs: awsTokenPath, interval: time.Second, preemption: true,
+		{name: aws.FeedSpot, path: "spot/instance-action", needs: awsTokenPath, proof: "identity/document", interval: time.Second, preemption: true,
 			kinds: map[string]imds.EventKind{"terminate": imds.KindPreempt, "stop": imds.KindPreempt, "hibernate": imds.KindPreempt}},
-		{name: aws.FeedRebalance, path: "recommendations/rebalance", needs: awsTokenPath, interval: 5 * time.Second,
+		{name: aws.FeedRebalance, path: "recommendations/rebalance", needs: awsTokenPath, proof: "identity/document", interval: 5 * time.Second,
 			kinds: map[string]imds.EventKind{"rebalance": imds.KindAdvisory}},
-		{name: aws.FeedMaintenance, path: "maintenance/scheduled", needs: awsTokenPath, interval: 5 * time.Second, list: true,
+		{name: aws.FeedMaintenance, path: "maintenance/scheduled", needs: awsTokenPath, proof: "identity/document", interval: 5 * time.Second, list: true,
 			kinds: map[string]imds.EventKind{
 				"instance-retirement": imds.KindTerminate, "instance-stop": imds.KindStop,
 				"system-reboot": imds.KindReboot, "system-maintenance": imds.KindOther,
 			}},
-		{name: aws.FeedAutoScaling, path: "target-lifecycle-state", needs: awsTokenPath, interval: 5 * time.Second,
+		{name: aws.FeedAutoScaling, path: "target-lifecycle-state", needs: awsTokenPath, proof: "identity/document", interval: 5 * time.Second,
 			kinds: map[string]imds.EventKind{
 				"Terminated": imds.KindTerminate, "Warmed:Stopped": imds.KindStop, "Standby": imds.KindAdvisory, "InService": idle,
 			}},
@@ -79,8 +86,7 @@ var onAWS = &cloud{
 		{awsTokenPath, opGet}, {"identity/document", opInstance}, {"/hostname", opInstance}, {"/macs/", opNetwork}, {"public-ipv4s", opNetwork},
 		{"ipv6s", opNetwork}, {"tags/instance/", opTags}, {"security-credentials", opCredentials}, {"user-data", opUserData}, {"openssh-key", opSSHKeys},
 	},
-	leaf:    "/latest/meta-data/ami-id",
-	witness: "identity/document",
+	leaf: "/latest/meta-data/ami-id",
 	lies: []lie{
 		// 404 is how EC2 says "no event", and how it leaves out any optional key.
 		{form: notFound, path: "spot/instance-action", subject: aws.FeedSpot},
@@ -114,7 +120,8 @@ var onAzure = &cloud{
 	leaf:    "/metadata/instance/compute/vmId",
 	lies: []lie{
 		// A version that has not been rolled out gives 404, and the older one says less.
-		{form: notFound, path: "/metadata/instance", subject: "instance"},
+		{form: notFound, path: "/metadata/instance", subject: "instance", lasts: olderVersionFor},
+		{form: notFound, path: "/metadata/instance", subject: "user_data", lasts: olderVersionFor},
 		// 404 is how Azure says that there is no load balancer.
 		{form: notFound, path: "loadbalancer", subject: "network"},
 	},
@@ -124,13 +131,13 @@ var onGCP = &cloud{
 	name: imds.GCP, server: imdstest.NewGCP, provider: func() imds.Provider { return gcp.Provider(nil) },
 	ops: slices.Concat(reads, []op{opCredentials, opCredentials, opAttest, opEvents}),
 	feeds: []feed{
-		{name: gcp.FeedPreempted, path: "instance/preempted", interval: 2 * time.Second, preemption: true,
+		{name: gcp.FeedPreempted, path: "instance/preempted", interval: 2 * time.Second, hold: 10 * time.Second, preemption: true,
 			kinds: map[string]imds.EventKind{"preempted": imds.KindPreempt}},
-		{name: gcp.FeedMaintenanceEvent, path: "maintenance-event", interval: 5 * time.Second,
+		{name: gcp.FeedMaintenanceEvent, path: "maintenance-event", interval: 5 * time.Second, hold: time.Minute,
 			kinds: map[string]imds.EventKind{"MIGRATE_ON_HOST_MAINTENANCE": imds.KindPause, "TERMINATE_ON_HOST_MAINTENANCE": imds.KindStop}},
-		{name: gcp.FeedUpcomingMaintenance, path: "upcoming-maintenance", needs: "scheduling/preemptible", interval: 5 * time.Second,
+		{name: gcp.FeedUpcomingMaintenance, path: "upcoming-maintenance", proof: "scheduling/preemptible", interval: 5 * time.Second, hold: time.Minute,
 			kinds: map[string]imds.EventKind{"upcoming-maintenance": imds.KindAdvisory}},
-		{name: gcp.FeedShutdownDetails, path: "shutdown-details", needs: "scheduling/preemptible", interval: 5 * time.Second,
+		{name: gcp.FeedShutdownDetails, path: "shutdown-details", proof: "scheduling/preemptible", interval: 5 * time.Second, hold: time.Minute,
 			kinds: map[string]imds.EventKind{"STOPPED": imds.KindStop, "DELETED": imds.KindTerminate}},
 	},
 	targets: []target{
@@ -149,7 +156,7 @@ var onGCP = &cloud{
 		{form: notFound, path: "scheduling/preemptible", subject: "instance"},
 		{form: notFound, path: "attributes/", subject: "tags"},
 		// With that key hidden too, a 400 is GKE's, which applies scopes without being told to.
-		{form: notFound, path: "scheduling/preemptible", subject: "credentials"},
+		{form: notFound, path: "scheduling/preemptible", subject: "credentials", lasts: time.Hour},
 		// Any object of strings is a set of attributes, and user data can hold anything.
 		{form: junk | hollow, path: "attributes/", subject: "tags", opaque: true},
 		{form: junk | hollow, path: "attributes/", subject: "ssh_keys"},

@@ -3,6 +3,7 @@ package chaos
 import (
 	"fmt"
 	"net/http"
+	"strings"
 	"time"
 
 	"github.com/cloudmeta/cloudmeta/imds/imdstest"
@@ -47,10 +48,17 @@ type fault struct {
 	lag        time.Duration
 	retryAfter time.Duration
 	revokes    bool
+	// slowBy is set on a fault that leaves the service healthy, but slow. It is the
+	// longest that a reply should take.
+	slowBy time.Duration
+	// aftermath is how long the service may stay unwell once the fault has ended.
+	aftermath time.Duration
+	// answers is set if the fault gives an HTTP answer at once.
+	answers bool
 }
 
 func (f *fault) String() string {
-	text := fmt.Sprintf("%s on %q for %v", f.name, f.Path, f.For)
+	text := fmt.Sprintf("%s on %q for %v", f.name, strings.TrimSpace(f.Method+" "+f.Path), f.For)
 	if f.Skip+f.Every+f.Count > 0 {
 		text += fmt.Sprintf(" (skip %d, every %d, count %d)", f.Skip, f.Every, f.Count)
 	}
@@ -105,16 +113,16 @@ func (d dice) effect(c *cloud) *fault {
 		return &fault{name: "lag", lag: d.pickSpan(time.Second, 4*time.Second)}
 	case 5, 6:
 		code := pick(d, 408, 410, 500, 502, 503)
-		return with(fmt.Sprint("status ", code), imdstest.Status(code))
+		f := with(fmt.Sprint("status ", code), imdstest.Status(code))
+		f.answers = true
+		return f
 	case 7, 19, 20:
 		code := pick(d, 400, 401, 403, 405)
 		f := with(fmt.Sprint("status ", code), imdstest.Status(code))
 		f.revokes = code == http.StatusUnauthorized
 		return f
 	case 8:
-		f := with("status 404", imdstest.Status(http.StatusNotFound))
-		f.form = notFound
-		return f
+		return status404()
 	case 9:
 		wait := pick(d, 0, time.Second, 3*time.Second, 30*time.Second)
 		f := with(fmt.Sprint("429, retry after ", wait), imdstest.Throttle(wait))
@@ -133,7 +141,7 @@ func (d dice) effect(c *cloud) *fault {
 	case 15, 16, 21, 22:
 		body := pick(d, "", "", "\n", "{}", errorDocument, halfDocument)
 		f := with(fmt.Sprintf("200 with %q", body), imdstest.Respond(http.StatusOK, body))
-		f.form = forms[body]
+		f.form, f.answers = forms[body], true
 		return f
 	case 17:
 		return with("endless body", imdstest.Endless())
@@ -145,6 +153,25 @@ func (d dice) effect(c *cloud) *fault {
 		return f
 	}
 	return with("hop limit", imdstest.HopLimit())
+}
+
+func status404() *fault {
+	return &fault{name: "status 404", Fault: imdstest.Fault{Effect: imdstest.Status(http.StatusNotFound)}, form: notFound}
+}
+
+// outage returns a fault on every path. Half of them are a 404, as from a proxy
+// that has lost its routes, since that is the one that looks like good news.
+func (d dice) outage(c *cloud) *fault {
+	if d.oneIn(2) {
+		f := status404()
+		f.Method = pick(d, "", http.MethodGet)
+		return f
+	}
+	f, _ := d.fault(c)
+	if f.name != "hop limit" {
+		f.Path = ""
+	}
+	return f
 }
 
 const maxDelay = 8 * time.Second

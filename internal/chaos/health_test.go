@@ -27,17 +27,25 @@ func gaps(covered []interval) []interval {
 	return append(free, interval{from, never})
 }
 
-// healthy returns when a feed could be read. Faults on other paths do not count,
-// and neither do requests that a fault has left hanging. The cloud's witness
-// counts for an event's absence, but never for its presence.
+// over is when the service is well again after a spell.
+func (s *spell) over() time.Duration { return s.until + s.lag + s.aftermath }
+
+// healthy returns when a feed could be read, even if slowly. Faults on other paths
+// do not count, and neither do requests that a fault has left hanging. A 404 on the
+// feed's proof counts for an event's absence, but never for its presence.
 func (r *record) healthy(f feed, absence bool) []interval {
 	var trouble []interval
 	for _, s := range r.spells {
-		unwitnessed := absence && r.cloud.witness != "" && overlap(r.cloud.witness, s.Path)
+		if s.slowBy > 0 {
+			continue
+		}
 		// Revoking on one path takes the token from every feed, even between a
 		// replacement and its replay.
-		if overlap(f.path, s.Path) || s.revokes || unwitnessed || f.needs != "" && overlap(f.needs, s.Path) && !r.hadPrerequisite(f, s) {
-			trouble = append(trouble, interval{s.from, s.until + s.lag})
+		if overlap(f.path, s.Path) || s.revokes || f.needs != "" && overlap(f.needs, s.Path) && !r.hadPrerequisite(f, s) {
+			trouble = append(trouble, interval{s.from, s.over()})
+		}
+		if absence && s.hidesProof(f) {
+			trouble = append(trouble, interval{s.from, r.provedAgainBy(f, s)})
 		}
 	}
 	if r.firstEventsDelay > 0 {
@@ -54,6 +62,22 @@ func (r *record) healthy(f feed, absence bool) []interval {
 	return gaps(trouble)
 }
 
+func (s *spell) hidesProof(f feed) bool {
+	return s.form == notFound && f.proof != "" && overlap(f.proof, s.Path)
+}
+
+// provedAgainBy is when a client must have read a proof that a spell hid. It is
+// right to doubt until then, even if other faults are what keeps it from reading.
+func (r *record) provedAgainBy(f feed, hiding *spell) time.Duration {
+	by := hiding.over() + proofAskedAgainIn
+	for _, s := range r.spells { // in order of their start
+		if s.from <= by+f.interval && (overlap(f.proof, s.Path) || overlap(awsTokenPath, s.Path) || s.revokes) {
+			by = max(by, s.over()+proofAskedAgainIn)
+		}
+	}
+	return by
+}
+
 // hadPrerequisite reports whether the client had all that a poll needs, such as
 // a session token or the VM's name, throughout a spell.
 func (r *record) hadPrerequisite(f feed, s *spell) bool {
@@ -64,7 +88,7 @@ func (r *record) hadPrerequisite(f feed, s *spell) bool {
 		}
 		switch r.cloud {
 		case onAWS:
-			if x.withToken {
+			if x.withToken && x.sent > s.from-time.Hour { // an older one may have expired
 				proved = max(proved, x.sent)
 			}
 		case onAzure:
@@ -74,7 +98,7 @@ func (r *record) hadPrerequisite(f feed, s *spell) bool {
 		}
 	}
 	revoked := slices.ContainsFunc(r.revocations, func(at time.Duration) bool { return at >= proved && at <= s.until+s.lag }) ||
-		slices.ContainsFunc(r.spells, func(o *spell) bool { return o.revokes && o.until+r.slack() >= proved && o.from <= s.until+s.lag })
+		slices.ContainsFunc(r.spells, func(o *spell) bool { return o.revokes && o.until+r.slack(proved) >= proved && o.from <= s.until+s.lag })
 	return proved > -never && !revoked
 }
 
@@ -89,52 +113,165 @@ func usable(x *exchange) bool {
 	return x.err == nil && strings.Contains(x.body, "no notifications")
 }
 
-// calm reports whether no fault touched the path between two times. The empty
-// path is any.
+// calm reports whether no fault, apart from a steady slowness, touched the path
+// between two times. The empty path is any.
 func (r *record) calm(from, until time.Duration, path string) bool {
-	return !slices.ContainsFunc(r.spells, func(s *spell) bool {
-		return s.from <= until && s.until+s.lag+s.retryAfter >= from && overlap(path, s.Path)
-	})
+	return !slices.ContainsFunc(r.spells, func(s *spell) bool { return s.slowBy == 0 && s.touches(from, until) && overlap(path, s.Path) })
 }
 
-// slack is how old an answer may be when the client takes it in.
-func (r *record) slack() time.Duration {
-	var slack time.Duration
+func (s *spell) touches(from, until time.Duration) bool {
+	return s.from <= until && s.over()+s.retryAfter+s.slowBy >= from
+}
+
+// replyTime is the longest that a healthy reply may take between two times.
+func (r *record) replyTime(from, until time.Duration) (longest time.Duration) {
 	for _, s := range r.spells {
-		slack = max(slack, s.lag)
+		if s.touches(from, until) {
+			longest = max(longest, s.slowBy)
+		}
 	}
-	if r.cloud == onAzure && r.served(never, func(x *exchange) bool { return x.forged == notFound }) {
-		slack += time.Second // it is kept while the newer API version is tried again
-	}
-	return slack
+	return longest
 }
 
-// served reports whether the service had given such an answer by then.
-func (r *record) served(by time.Duration, match func(*exchange) bool) bool {
-	return slices.ContainsFunc(r.exchanges, func(x *exchange) bool { return x.served <= by && match(x) })
+// slowestReply is the longest that an answer took to arrive between two times.
+func (r *record) slowestReply(from, until time.Duration) (longest time.Duration) {
+	for _, x := range r.exchanges {
+		if x.answered() && from <= x.ended && x.ended <= until {
+			longest = max(longest, x.ended-x.sent)
+		}
+	}
+	return longest
+}
+
+// answered is false for a long poll, whose time says nothing about the service.
+func (x *exchange) answered() bool { return x.status != 0 && x.err == nil && !x.longPoll }
+
+const (
+	longestHedge = 8 * time.Second
+	// latencyKeptFor is how long a slow answer may raise the hedge delay.
+	latencyKeptFor = time.Minute
+)
+
+// patience is how long a client may leave a request of a feed's, which is under way
+// at some time, without a second beside it, because answers have lately been slow.
+func (r *record) patience(f feed, at time.Duration) (longest time.Duration) {
+	for _, x := range r.exchanges {
+		if !x.longPoll && x.sent <= at && x.ended > at && f.dependsOn(x.path) {
+			latency, ok := r.medianLatency(x.path, x.sent)
+			if !ok {
+				latency, _ = r.medianLatency("", x.sent)
+			}
+			longest = max(longest, 2*latency)
+		}
+	}
+	return min(longest, longestHedge)
+}
+
+func (f feed) dependsOn(path string) bool {
+	return slices.ContainsFunc([]string{f.path, f.needs, f.proof}, func(part string) bool { return part != "" && strings.Contains(path, part) })
+}
+
+// medianLatency is that of the last five answers on a path, if one of them is recent.
+func (r *record) medianLatency(path string, at time.Duration) (time.Duration, bool) {
+	answers := r.matching(func(x *exchange) bool { return x.answered() && x.ended <= at && strings.Contains(x.path, path) })
+	slices.SortStableFunc(answers, func(a, b *exchange) int { return cmp.Compare(b.ended, a.ended) })
+	if len(answers) == 0 || answers[0].ended < at-latencyKeptFor {
+		return 0, false
+	}
+	var latencies []time.Duration
+	for _, x := range answers[:min(len(answers), 5)] {
+		latencies = append(latencies, x.ended-x.sent)
+	}
+	slices.Sort(latencies)
+	return latencies[len(latencies)/2], true
+}
+
+// slack is how old an answer may be that the client takes in at some time.
+func (r *record) slack(at time.Duration) time.Duration {
+	var lag time.Duration
+	for _, s := range r.spells {
+		if s.touches(at, at) {
+			lag = max(lag, s.lag)
+		}
+	}
+	return lag + r.heldBack(at)
+}
+
+// heldBack is how long the client may keep an answer before it acts on it.
+func (r *record) heldBack(at time.Duration) time.Duration {
+	held := r.userCode.wait()
+	if r.cloud == onAzure && r.served(at-time.Minute, at, func(x *exchange) bool { return x.forged == notFound }) {
+		held += time.Second // while the newer API version is tried again
+	}
+	return held
+}
+
+// served reports whether the service gave such an answer between two times.
+func (r *record) served(from, until time.Duration, match func(*exchange) bool) bool {
+	return slices.ContainsFunc(r.exchanges, func(x *exchange) bool { return x.served <= until && x.ended >= from && match(x) })
+}
+
+const (
+	// proofLasts is how long an answer on a feed's proof lets a 404 mean "no event".
+	proofLasts        = time.Minute
+	proofAskedAgainIn = 5 * time.Second
+)
+
+// exposed reports whether x is a 404 on a feed that a client could have caught
+// out, because a read of the feed's proof would have given a 404 too.
+func (r *record) exposed(f feed, x *exchange) bool {
+	if f.proof == "" || x.status != http.StatusNotFound {
+		return false
+	}
+	var during []*spell
+	for _, s := range r.spells {
+		if s.touches(x.sent-settledAfter, x.ended+time.Second) {
+			during = append(during, s)
+		}
+	}
+	if len(during) != 1 {
+		return false // another fault may have kept the proof from being read
+	}
+	s := during[0]
+	return s.form == notFound && s.Path == "" && s.Skip+s.Every+s.Count == 0 && s.from < x.sent && x.ended < s.until
+}
+
+// unproved reports whether x is exposed, and the client's last proof is too old.
+func (r *record) unproved(f feed, x *exchange) bool {
+	if !r.exposed(f, x) || r.continued && x.sent < proofLasts {
+		return false
+	}
+	// Trouble other than a 404 on the proof's path gives no reason to doubt a feed.
+	return !r.served(x.sent-proofLasts, x.ended, func(o *exchange) bool {
+		return strings.Contains(o.path, f.proof) && (o.status != http.StatusNotFound || o.err != nil)
+	})
 }
 
 func (l lie) toldBy(x *exchange) bool {
 	return x.forged&l.form != 0 && strings.Contains(x.path, l.path)
 }
 
-// lied reports whether a lie about the subject had been told by then.
-func (r *record) lied(subject string, by time.Duration) (told, opaque bool) {
+// lied reports whether a lie about the subject was in force between two times.
+func (r *record) lied(subject op, from, until time.Duration) (told, opaque bool) {
 	for _, l := range r.cloud.lies {
-		if l.subject == subject && r.served(by, l.toldBy) {
+		if l.subject == string(subject) && r.served(from-l.lasts, until, l.toldBy) {
 			told, opaque = true, opaque || l.opaque
 		}
 	}
 	return told, opaque
 }
 
-// apparent is an event's history as the service told it: each lie makes the
-// event absent for an instant.
-func (r *record) apparent(key eventKey) []version {
+// apparent is an event's history as the service told it: each lie makes the event
+// absent for an instant, unless the client should have seen through it.
+func (r *record) apparent(key eventKey, seenThrough func(feed, *exchange) bool) []version {
 	history := slices.Clone(r.history(key))
+	f, _ := r.cloud.feed(key.feed)
 	for _, l := range r.cloud.lies {
+		if l.subject != key.feed {
+			continue
+		}
 		for _, x := range r.exchanges {
-			if l.subject != key.feed || !l.toldBy(x) {
+			if !l.toldBy(x) || seenThrough(f, x) {
 				continue
 			}
 			i := slices.IndexFunc(history, func(v version) bool { return v.stands() && v.from <= x.served && x.served < v.until })

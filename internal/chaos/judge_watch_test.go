@@ -1,16 +1,19 @@
 package chaos
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"maps"
+	"net/http"
 	"reflect"
 	"regexp"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/cloudmeta/cloudmeta/gcp"
 	"github.com/cloudmeta/cloudmeta/imds"
 )
 
@@ -23,6 +26,16 @@ const (
 	settledAfter = 20 * time.Second
 	blindAfter   = 7 * time.Second
 	margin       = 100 * time.Millisecond
+	// keptFor is how long an event from an earlier read may be offered to a new watch.
+	keptFor = time.Minute
+	// hiddenWithin is how soon a watch must end on a machine that has no feeds: the
+	// time to ask for a proof again, to believe it, and an interval before each.
+	hiddenWithin = 30 * time.Second
+	// longestPoll is the most requests in a row that it takes to learn of a change:
+	// the one under way, a token, the feed, its proof, and the feed again.
+	longestPoll = 5
+	// clockTolerance is how far two clocks may differ without any correction.
+	clockTolerance = 5 * time.Second
 )
 
 var labelValue = regexp.MustCompile(`^[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$`)
@@ -30,30 +43,37 @@ var labelValue = regexp.MustCompile(`^[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9
 // A watchJudge holds one watcher to the promises about events.
 type watchJudge struct {
 	*record
-	w       *watch
-	name    string
-	chosen  []feed
-	left    time.Duration // after this the watcher is owed nothing
-	stories map[eventKey][]version
+	w      *watch
+	name   string
+	chosen []feed
+	left   time.Duration // after this the watcher is owed nothing
+	// An event may seem absent at any lie that a recent proof covers, but to remove
+	// one the client must read the proof again.
+	seems, stories map[eventKey][]version
 }
 
 func (r *record) judgeWatches() {
-	stories := make(map[eventKey][]version)
+	seems, stories := map[eventKey][]version{}, map[eventKey][]version{}
 	for key := range r.truth {
-		stories[key] = r.apparent(key)
+		seems[key], stories[key] = r.apparent(key, r.unproved), r.apparent(key, r.exposed)
 	}
 	for i, w := range r.watches {
-		j := watchJudge{record: r, w: w, name: fmt.Sprint("watcher ", i), left: min(w.ended, w.from+w.stay, r.closed, r.now()), stories: stories}
+		j := watchJudge{record: r, w: w, name: fmt.Sprint("watcher ", i), seems: seems, stories: stories}
+		j.left = min(w.ended, w.from+w.stay, r.closed, r.now())
 		for _, f := range r.cloud.feeds {
-			if w.feeds == nil || slices.Contains(w.feeds, f.name) {
+			if w.reads(f) {
 				j.chosen = append(j.chosen, f)
 			}
 		}
 		j.deltas()
 		j.truthfulness()
+		j.ending()
+		if r.kind == pod {
+			j.findsNoFeeds()
+			continue
+		}
 		j.timeliness()
 		j.blindness()
-		j.ending()
 	}
 }
 
@@ -106,13 +126,15 @@ func (j watchJudge) deltas() {
 // truthfulness requires what the watcher hears of each event to be a part of the
 // service's own story of it, in the same order.
 func (j watchJudge) truthfulness() {
-	place, slack := map[eventKey]int{}, j.slack()
+	place, keys := map[eventKey]int{}, j.keys()
 	hear := func(at time.Duration, key eventKey, f fact) {
 		story, from := j.stories[key], place[key]
 		matches := func(v version) bool { return v.fact == f && v.from <= at }
 		switch i := slices.IndexFunc(story[min(from, len(story)):], matches); {
 		case f.stands() && (!j.wants(key) || !slices.ContainsFunc(story, matches)):
 			j.fail("invented", at, "%s heard %v %+v, which was never published for it", j.name, key, f)
+		case f.stands() && !held(story, f, j.w.from-keptFor-j.slack(j.w.from-keptFor), at):
+			j.fail("old event", at, "%s heard %v %+v, which was over long before it began", j.name, key, f)
 		case i >= 0:
 			place[key] += i
 		case f.stands():
@@ -134,6 +156,7 @@ func (j watchJudge) truthfulness() {
 		for key, f := range pending {
 			hear(u.at, key, f)
 		}
+		j.judgeDue(u.at, u.Pending)
 
 		if u.Err != nil {
 			j.judgeError(u.at, j.name, u.Err)
@@ -146,10 +169,37 @@ func (j watchJudge) truthfulness() {
 		if u.AsOf.IsZero() {
 			continue
 		}
-		for _, key := range j.keys() {
-			if asOf := u.AsOf.Sub(j.start); j.wants(key) && u.Err == nil && !held(j.stories[key], pending[key], asOf-slack, u.at) {
+		asOf := u.AsOf.Sub(j.start)
+		slack := max(j.slack(asOf), j.slack(u.at))
+		for _, key := range keys {
+			if j.wants(key) && u.Err == nil && !held(j.seems[key], pending[key], asOf-slack, u.at) {
 				j.fail("empty success", u.at, "%s has %v as %+v, which it has not been since AsOf (%v)", j.name, key, pending[key], asOf)
 			}
+		}
+	}
+}
+
+// judgeDue requires an event to be due when it is truly due, whatever this
+// machine's clock says, and not before it is due by either clock.
+func (r *record) judgeDue(at time.Duration, events []imds.Event) {
+	for _, e := range events {
+		if e.Started || e.Estimated || e.NotBefore.IsZero() {
+			continue
+		}
+		dueBy := func(t time.Time) bool { return e.Due(time.Until(t)) }
+		truly, now := e.NotBefore.Add(-r.clockOffset), r.start.Add(at)
+		tolerance := clockTolerance + r.slowestReply(-never, at)
+		earliest := e.NotBefore.Add(-max(r.clockOffset, 0) - tolerance)
+		switch {
+		case r.noDate && e.Kind == imds.KindPreempt:
+			// No cloud gives ten minutes' notice of this, so the clock must be wrong.
+			if e.NotBefore.Sub(now) > 10*time.Minute && !dueBy(now) {
+				r.fail("not due", at, "%s is said to be %v away, and is not due", e.ID, e.NotBefore.Sub(now))
+			}
+		case !r.noDate && !dueBy(truly.Add(tolerance)), !dueBy(e.NotBefore):
+			r.fail("not due", at, "%s truly starts at %v, and is not due by then: %+v", e.ID, truly, e)
+		case dueBy(earliest):
+			r.fail("due early", at, "%s is due at %v, before either clock says so: %+v", e.ID, earliest, e)
 		}
 	}
 }
@@ -177,7 +227,7 @@ func (j watchJudge) timeliness() {
 		healthy := map[bool][]interval{true: j.healthy(f, false), false: j.healthy(f, true)} // by whether the event stands
 		for _, h := range gaps(slices.Clone(healthy[false])) {
 			if h.from < h.until || h.from > -never && h.from < never {
-				unwell = append(unwell, interval{h.from, h.until + f.recoversIn()})
+				unwell = append(unwell, interval{h.from, h.until + f.recoversIn() + j.delayAt(f, h.until)})
 			}
 		}
 		for _, key := range j.keys() {
@@ -189,16 +239,25 @@ func (j watchJudge) timeliness() {
 					from, until := max(v.from, h.from, j.w.from), min(v.until, h.until)
 					bound := f.recoversIn()
 					if v.from-max(h.from, j.w.from) > settledAfter {
-						bound = j.promptly(f)
+						bound = j.promptly(f, from)
 					}
-					if j.requireKnown("missed", key, v, from+missedAfter, until) {
-						j.requireKnown("late", key, v, from+bound, until)
+					if from >= until {
+						continue
+					}
+					delay := j.delayAt(f, from)
+					if j.requireKnown("missed", key, v, from+missedAfter+delay, until) {
+						j.requireKnown("late", key, v, from+bound+delay, until)
 					}
 				}
 			}
 		}
 	}
 
+	for _, s := range j.spells {
+		if longestPoll*s.slowBy > blindAfter { // so slow a poll is rightly reported as overdue
+			unwell = append(unwell, interval{s.from, s.until + missedAfter + s.slowBy})
+		}
+	}
 	for _, well := range gaps(append(unwell, interval{-never, j.w.from + missedAfter})) {
 		_, at := j.viewAt(well.from)
 		for _, u := range append([]update{{at: at}}, j.w.updates...) {
@@ -209,6 +268,16 @@ func (j watchJudge) timeliness() {
 	}
 }
 
+// delayAt is how much longer than usual it may take to read a healthy feed, from
+// some time on, because the service is slow or has just been.
+func (j watchJudge) delayAt(f feed, at time.Duration) time.Duration {
+	delay := j.patience(f, at) + j.userCode.wait() + longestPoll*j.replyTime(at, at+missedAfter)
+	if f.proof != "" && !j.calm(at, at+missedAfter, f.proof) {
+		delay += time.Second // a poll waits briefly for a proof that does not come
+	}
+	return delay
+}
+
 func (f feed) recoversIn() time.Duration {
 	if f.preemption {
 		return feedsRecoverIn
@@ -217,11 +286,25 @@ func (f feed) recoversIn() time.Duration {
 }
 
 // promptly is the time to hear of a change when nothing has gone wrong.
-func (j watchJudge) promptly(f feed) time.Duration {
-	if j.cloud == onGCP && f.preemption && !j.noLongPoll {
+func (j watchJudge) promptly(f feed, at time.Duration) time.Duration {
+	if f.hold > 0 && f.preemption && !j.noLongPoll && !j.longPollRests(f, at) {
 		return 50 * time.Millisecond
 	}
 	return f.interval + margin
+}
+
+// longPollRests reports whether the client gave up the feed's last long poll while
+// another request had been silent for a second. That is how a server looks that
+// takes one connection at a time, so the client must leave it alone for a while.
+func (r *record) longPollRests(f feed, at time.Duration) bool {
+	for _, last := range slices.Backward(r.exchanges) {
+		if last.longPoll && last.sent <= at && strings.Contains(last.path, f.path) {
+			return last.err != nil && last.ended <= at+margin && slices.ContainsFunc(r.exchanges, func(x *exchange) bool {
+				return !x.longPoll && x.sent <= last.ended-time.Second && x.ended >= last.ended
+			})
+		}
+	}
+	return false
 }
 
 // requireKnown reports whether the watcher had the version by the time due, or as
@@ -251,10 +334,7 @@ func (j watchJudge) blindness() {
 	for _, f := range j.chosen {
 		answers := []time.Duration{j.w.from, never}
 		for _, x := range j.exchanges {
-			// A 404 may count only once another path has answered.
-			relevant := strings.Contains(x.path, f.path) || j.cloud == onGCP && f.needs != "" && strings.Contains(x.path, f.needs) ||
-				j.cloud.witness != "" && strings.Contains(x.path, j.cloud.witness)
-			if x.ended > j.w.from && usable(x) && relevant {
+			if x.ended > j.w.from && strings.Contains(x.path, f.path) && usable(x) && !j.unproved(f, x) {
 				answers = append(answers, x.ended)
 			}
 		}
@@ -264,7 +344,7 @@ func (j watchJudge) blindness() {
 			if due >= until {
 				continue
 			}
-			_, at := j.viewAt(due)
+			_, at := j.viewAt(due + j.heldBack(answered))
 			if last, _ := j.viewAt(at); at < until && (last.Err == nil || errors.Is(last.Err, errNoUpdate)) {
 				j.fail("blind unawares", at, "%s has not been told that %s is unheard since %v", j.name, f.name, answered)
 			}
@@ -292,8 +372,7 @@ func (j watchJudge) ending() {
 		return
 	case errors.Is(w.final, context.Canceled) && w.ended >= cancelled:
 	case errors.Is(w.final, imds.ErrClosed) && w.ended >= j.closed:
-	// A 404 on a key that every VM has is all that tells a GKE pod from a VM.
-	case errors.Is(w.final, errors.ErrUnsupported) && j.cloud == onGCP && j.served(w.ended, forgedAbsence):
+	case errors.Is(w.final, gcp.ErrHidden) && errors.Is(w.final, errors.ErrUnsupported) && j.lookedLikeAPod():
 	default:
 		j.fail("blind by choice", w.ended, "%s ended with %v", j.name, w.final)
 		return
@@ -301,16 +380,48 @@ func (j watchJudge) ending() {
 	j.judgeError(w.ended, j.name, w.final)
 }
 
+// lookedLikeAPod reports whether the watcher had good reason to think that this
+// machine has none of its feeds: no feed ever gave a value, and the keys that every
+// VM has were missing for several seconds.
+func (j watchJudge) lookedLikeAPod() bool {
+	const several = 3 * time.Second
+	for _, f := range j.chosen {
+		value := func(x *exchange) bool {
+			return strings.Contains(x.path, f.path) && x.status == http.StatusOK && x.forged == 0 && usable(x)
+		}
+		missing := func(x *exchange) bool {
+			return strings.Contains(x.path, cmp.Or(f.proof, f.path)) && x.status == http.StatusNotFound
+		}
+		if j.served(-never, j.w.ended-margin, value) || !j.served(-never, j.w.ended-several, missing) || !j.served(j.w.ended-j.w.body-hiddenWithin, j.w.ended, missing) {
+			return false
+		}
+	}
+	return true
+}
+
+// findsNoFeeds requires a watch in a pod to end, once the service has been healthy
+// for a while.
+func (j watchJudge) findsNoFeeds() {
+	due := j.w.from
+	for _, s := range j.spells {
+		due = max(due, s.over())
+	}
+	if _, free := j.viewAt(due + hiddenWithin); free < j.left {
+		j.fail("never ends", free, "%s goes on, though this machine has no feeds", j.name)
+	}
+}
+
 // judgeEvents requires a nil error to come with the whole truth, and any error
 // to come with nothing but the truth.
 func (r *record) judgeEvents(c *call) {
+	r.judgeDue(c.ended, c.events)
 	got := r.facts(c.events)
 	if len(got) != len(c.events) {
 		r.fail("added twice", c.ended, "%v", c)
 	}
 	for _, key := range slices.AppendSeq(r.keys(), maps.Keys(got)) {
 		switch f := got[key]; {
-		case held(r.apparent(key), f, c.from-r.slack(), c.ended):
+		case held(r.apparent(key, r.unproved), f, c.from-r.slack(c.from), c.ended):
 		case f.stands():
 			r.fail("invented", c.ended, "%v was not %+v during %v", key, f, c)
 		case c.err == nil:

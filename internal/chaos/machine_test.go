@@ -36,6 +36,8 @@ func (s setup) newServer() *imdstest.Server {
 	server := s.cloud.server()
 	server.Update(func(m *imdstest.Machine) {
 		m.Interfaces, m.Spot, m.CredentialLifetime = interfaces(s.interfaces), s.spot, s.credentialsLast
+		m.ClockOffset, m.NoDate = s.clockOffset, s.noDate
+		m.GCP.WorkloadIdentity = s.kind == pod
 		m.AWS.AllowIMDSv1 = s.imdsV1
 		m.Azure.StandardPublicIP, m.Azure.FirstEventsDelay = s.standardIP, s.firstEventsDelay
 		m.GCP.GracefulShutdown, m.GCP.NoLongPoll = s.gracefulStop, s.noLongPoll

@@ -19,7 +19,8 @@ const never = time.Duration(math.MaxInt64 / 2)
 type record struct {
 	setup
 	schedule
-	start time.Time
+	start     time.Time
+	continued bool // the client has been through other schedules, as in the soak
 
 	exchanges   []*exchange
 	spells      []*spell
@@ -30,6 +31,8 @@ type record struct {
 	calls       []*call
 	watches     []*watch
 	closed      time.Duration
+
+	neighboursSent []time.Duration
 
 	violations []violation
 }
@@ -49,7 +52,7 @@ type eventKey struct{ feed, name string }
 type fact struct {
 	code             string
 	kind             imds.EventKind
-	notBefore        int64 // Unix time; 0 where the service gives none
+	notBefore        int64 // Unix time by the service's clock; 0 where the service gives none
 	started, foreign bool
 }
 

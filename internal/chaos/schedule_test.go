@@ -1,8 +1,8 @@
 package chaos
 
 import (
-	"cmp"
 	"fmt"
+	"log/slog"
 	"maps"
 	"math/rand/v2"
 	"slices"
@@ -14,10 +14,14 @@ import (
 // A setup is the machine and client that a schedule plays on.
 type setup struct {
 	cloud           *cloud
+	kind            kind
 	interfaces      int
 	spot, discover  bool
 	cacheFor        time.Duration // 0 is the defaults
 	credentialsLast time.Duration // 0 is the cloud's usual
+	clockOffset     time.Duration // how far the service's clock is ahead
+	noDate          bool
+	userCode        userCode
 
 	imdsV1                     bool          // AWS
 	standardIP                 bool          // Azure
@@ -26,7 +30,7 @@ type setup struct {
 	drive, dhcp, neutronLimits bool          // OpenStack
 }
 
-// A schedule is a storm, then a calm in which the client must recover.
+// A schedule is a time of trouble, then a calm in which the client must recover.
 type schedule struct {
 	steps []step // in order of time
 	end   time.Duration
@@ -37,7 +41,8 @@ type step struct {
 	do action
 }
 
-// An action is one of *fault, publish, withdraw, watchPlan, callPlan and jolt.
+// An action is one of *fault, publish, withdraw, watchPlan, callPlan,
+// neighbour and jolt.
 type action any
 
 type publish struct {
@@ -48,6 +53,10 @@ type publish struct {
 
 type withdraw struct{ feed, id string }
 
+// A neighbour is another process on the machine, which watches the preemption feed.
+type neighbour struct{ stay time.Duration }
+
+// A jolt is a change that takes no time.
 type jolt string
 
 const (
@@ -57,6 +66,7 @@ const (
 	offerExpired    jolt = "offer expired credentials"
 	offerValid      jolt = "offer valid credentials"
 	changeMachine   jolt = "change a tag and an address"
+	breakUserCode   jolt = "break the user's code"
 	closeClient     jolt = "close the client"
 )
 
@@ -95,16 +105,23 @@ func (d dice) pickSpan(limits ...time.Duration) time.Duration { return d.span(pi
 
 func (d dice) setup(c *cloud) setup {
 	s := setup{
-		cloud: c, interfaces: 1 + d.IntN(3), discover: d.oneIn(2),
+		cloud: c, kind: d.kind(c), interfaces: 1 + d.IntN(3), discover: d.oneIn(2),
 		cacheFor:        pick(d, 0, time.Second, 5*time.Second, 10*time.Second),
 		credentialsLast: pick(d, 0, 20*time.Second, time.Minute, 6*time.Minute),
+	}
+	if d.oneIn(6) {
+		s.clockOffset = pick(d, time.Second, -time.Second) * time.Duration(pick(d, 2, 45, 3600, 3600, 30*3600))
+	}
+	s.noDate = d.oneIn(8)
+	if d.oneIn(8) {
+		s.userCode = userCode{panics: d.oneIn(3), level: pick(d, slog.LevelInfo, slog.LevelDebug), hooks: d.oneIn(3), used: true}
 	}
 	switch c {
 	case onAWS:
 		s.spot, s.imdsV1 = d.oneIn(2), d.oneIn(2)
 	case onAzure:
 		s.spot, s.standardIP = d.oneIn(2), !d.oneIn(3)
-		if d.oneIn(8) {
+		if s.kind == storm && d.oneIn(8) {
 			s.firstEventsDelay = d.span(time.Minute)
 		}
 	case onGCP:
@@ -117,11 +134,12 @@ func (d dice) setup(c *cloud) setup {
 }
 
 func (s setup) String() string {
-	text := fmt.Sprintf("%s, %d interfaces, cache %v, credentials %v", s.cloud.name, s.interfaces, s.cacheFor, s.credentialsLast)
+	text := fmt.Sprintf("%s, %s, %d interfaces, cache %v, credentials %v", s.cloud.name, s.kind, s.interfaces, s.cacheFor, s.credentialsLast)
 	switches := map[string]bool{
 		"spot": s.spot, "discovery": s.discover, "IMDSv1": s.imdsV1, "standard IP": s.standardIP,
 		"graceful shutdown": s.gracefulStop, "no long poll": s.noLongPoll, "drive": s.drive, "DHCP": s.dhcp,
 		"rate limit": s.neutronLimits, fmt.Sprint("first events take ", s.firstEventsDelay): s.firstEventsDelay > 0,
+		fmt.Sprint("clock off by ", s.clockOffset): s.clockOffset != 0, "no Date": s.noDate, s.userCode.String(): s.userCode.used,
 	}
 	for _, name := range slices.Sorted(maps.Keys(switches)) {
 		if switches[name] {
@@ -129,62 +147,6 @@ func (s setup) String() string {
 		}
 	}
 	return text
-}
-
-// schedule may close the client part of the way through, if mayClose is set.
-func (d dice) schedule(c *cloud, mayClose bool) schedule {
-	var s schedule
-	storm := 20*time.Second + d.span(50*time.Second)
-	quiet := storm
-	for range pick(d, 0, 1, 2, 3, 4, 6, 9, 14) {
-		f, op := d.fault(c)
-		at := d.span(storm)
-		if d.oneIn(6) {
-			at = 0 // so that a cold client meets it
-		}
-		f.For = min(f.For, storm+10*time.Second-at)
-		quiet = max(quiet, at+f.For+f.retryAfter)
-		s.add(at, f)
-		for range d.IntN(4) {
-			s.add(at+d.span(f.For), d.call(op))
-		}
-	}
-	for range d.IntN(6) {
-		at, j := d.span(storm), pick(d, revokeTokens, revokeTokens, dropConnections, rotate, changeMachine, changeMachine, offerExpired)
-		if s.add(at, j); j == offerExpired {
-			s.add(at+d.span(storm-at+time.Second), offerValid)
-		}
-	}
-	for range 5 + d.IntN(25) {
-		s.add(d.span(storm), d.call(pick(d, c.ops...)))
-	}
-
-	if d.oneIn(3) {
-		// A busy part of the program asks over and over.
-		at, gap := d.span(storm), d.pickSpan(200*time.Millisecond, time.Second)
-		ops := []op{pick(d, c.ops...), pick(d, c.ops...), c.ops[len(c.ops)-1]}[:1+d.IntN(3)]
-		for i := 0; i < 80 && at < storm; i, at = i+1, at+gap {
-			plan := d.call(pick(d, ops...))
-			plan.callers = 1
-			s.add(at, plan)
-		}
-	}
-
-	// Once all is well, every call must work again.
-	s.end = quiet + callsRecoverIn + time.Second
-	for _, op := range slices.Compact(slices.Clone(c.ops)) {
-		s.add(s.end+d.span(time.Millisecond), callPlan{op: op, callers: 1, deadline: time.Minute})
-		s.end += time.Second
-	}
-	if len(c.feeds) > 0 {
-		d.addEvents(&s, c, storm)
-		d.addWatchers(&s, c, storm)
-	}
-	if mayClose && d.oneIn(12) {
-		s.add(d.span(storm), closeClient)
-	}
-	slices.SortStableFunc(s.steps, func(a, b step) int { return cmp.Compare(a.at, b.at) })
-	return s
 }
 
 func (s *schedule) add(at time.Duration, do action) { s.steps = append(s.steps, step{at, do}) }
@@ -206,7 +168,7 @@ func (d dice) call(op op) callPlan {
 	return plan
 }
 
-func (d dice) addEvents(s *schedule, c *cloud, storm time.Duration) {
+func (d dice) addEvents(s *schedule, c *cloud, length time.Duration) {
 	for range 1 + d.IntN(10) {
 		f := pick(d, c.feeds[0], pick(d, c.feeds...))
 		e := imdstest.Event{ID: f.name, Code: pick(d, slices.Sorted(maps.Keys(f.kinds))...)}
@@ -217,13 +179,13 @@ func (d dice) addEvents(s *schedule, c *cloud, storm time.Duration) {
 			// The names are near misses of this VM's, which is web_37.
 			e.Resources = pick(d, nil, nil, []string{"web_3"}, []string{"web_370", "web000011"}, []string{"web_38", "web_37"})
 		}
-		at := d.span(storm)
+		at := d.span(length)
 		announce := func() { s.add(at, publish{f.name, e, time.Duration(60+d.IntN(900)) * time.Second}) }
 		announce()
 		if c == onAzure && d.oneIn(3) {
 			plan := d.call(opApprove)
 			plan.arg = e.ID
-			s.add(min(at+d.span(10*time.Second), storm), plan)
+			s.add(min(at+d.span(10*time.Second), length), plan)
 		} else {
 			for range d.IntN(3) {
 				at += d.pickSpan(2*time.Second, 15*time.Second)
@@ -238,12 +200,15 @@ func (d dice) addEvents(s *schedule, c *cloud, storm time.Duration) {
 	s.steps = slices.DeleteFunc(s.steps, func(st step) bool { return st.at >= s.end })
 }
 
-func (d dice) addWatchers(s *schedule, c *cloud, storm time.Duration) {
+const firstWatchBy = time.Second
+
+// addWatchers usually has the first begin within firstWatchBy, and stay to the end.
+func (d dice) addWatchers(s *schedule, c *cloud, length time.Duration) {
 	for i := range 1 + d.IntN(5) {
-		at := d.span(storm)
+		at := d.span(length)
 		plan := watchPlan{foreign: d.oneIn(2), resync: pick(d, 0, 0, 5*time.Second)}
 		if i == 0 && !d.oneIn(4) {
-			at = d.span(time.Second)
+			at = d.span(firstWatchBy)
 			plan.stay = s.end - at
 			s.add(at, plan)
 			continue
@@ -273,6 +238,8 @@ func describe(do action) string {
 		return fmt.Sprintf("WITHDRAW %s/%s", do.feed, do.id)
 	case watchPlan:
 		return fmt.Sprintf("watch feeds=%q foreign=%t resync=%v body=%v stay=%v turns=%d", do.feeds, do.foreign, do.resync, do.body, do.stay, do.turns)
+	case neighbour:
+		return fmt.Sprint("NEIGHBOUR watches for ", do.stay)
 	case callPlan:
 		return fmt.Sprintf("call %s(%s) x%d apart=%t deadline=%v cancel=%v", do.op, do.arg, do.callers, do.apart, do.deadline, do.cancel)
 	}

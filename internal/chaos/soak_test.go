@@ -26,7 +26,7 @@ const heapAllowance = 256 << 10
 func soak(t *testing.T, c *cloud, seed uint64) {
 	d := newDice(seed)
 	setup := d.setup(c)
-	setup.firstEventsDelay = 0 // only the first hour would have it
+	setup.kind, setup.firstEventsDelay = storm, 0 // only the first hour would have the delay
 	w := newWorld(t, setup)
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
@@ -36,7 +36,8 @@ func soak(t *testing.T, c *cloud, seed uint64) {
 	var goroutines []int
 	requests, hours := 0, max(int(*soakFor/time.Hour), 2)
 	for hour := range hours {
-		r := w.begin(d.schedule(c, false))
+		setup.kind = pick(d, storm, storm, storm, lasting, slow)
+		r := w.begin(d.schedule(setup, false))
 		if hour == 0 && len(c.feeds) > 0 {
 			resident = w.addWatch(watchPlan{foreign: true, stay: never / 2})
 			go w.watch(ctx, resident)
@@ -100,7 +101,7 @@ func (w *world) settle(r *record) {
 			w.take(withdraw{p.feed, p.event.ID})
 		}
 	}
-	time.Sleep(11 * time.Minute) // Azure keeps to an older API version for ten
+	time.Sleep(olderVersionFor + time.Minute)
 	for _, op := range []op{opInstance, opNetwork, opTags} {
 		w.call(callPlan{op: op, deadline: time.Minute})
 	}

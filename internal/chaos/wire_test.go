@@ -44,7 +44,9 @@ func (x *exchange) String() string {
 // An issue is a credential as the service gave it.
 type issue struct {
 	scope   string
-	expires time.Time
+	first   time.Time // when it was first served
+	written time.Time // its expiry, as the service gave it
+	expires time.Time // when it truly ends, by the machine's clock
 }
 
 // RoundTrip passes a request to the emulator, in memory, and records it.
@@ -104,7 +106,7 @@ func (w *world) RoundTrip(req *http.Request) (*http.Response, error) {
 func (r *record) meetFaults(x *exchange) (possible form, lag time.Duration) {
 	first := !r.neutronLimits // a request that the cloud throttles counts for no fault
 	for _, s := range r.spells {
-		if x.sent > s.until || s.external() || !strings.Contains(x.path, s.Path) {
+		if x.sent < s.from || x.sent > s.until || s.external() || !s.matches(x) {
 			continue
 		}
 		possible |= s.form
@@ -122,6 +124,10 @@ func (r *record) meetFaults(x *exchange) (possible form, lag time.Duration) {
 		first = false
 	}
 	return possible, lag
+}
+
+func (s *spell) matches(x *exchange) bool {
+	return strings.Contains(x.path, s.Path) && (s.Method == "" || s.Method == x.method)
 }
 
 // external reports whether the spell is a state of the service, and no injected fault.
@@ -142,14 +148,18 @@ func (w *world) noteCredential(req *http.Request, x *exchange) {
 		return // cut off
 	}
 	query := req.URL.Query()
-	given := issue{scope: query.Get("resource") + query.Get("scopes"), expires: doc.Expiration}
+	given := issue{scope: query.Get("resource") + query.Get("scopes"), written: doc.Expiration}
 	if on, err := doc.ExpiresOn.Int64(); err == nil {
-		given.expires = time.Unix(on, 0)
-	} else if in, err := doc.ExpiresIn.Int64(); err == nil {
-		given.expires = time.Now().Add(time.Duration(in) * time.Second)
+		given.written = time.Unix(on, 0)
+	}
+	given.expires = given.written.Add(-w.clockOffset)
+	if in, err := doc.ExpiresIn.Int64(); err == nil && given.written.IsZero() {
+		given.written = time.Now().Add(time.Duration(in) * time.Second)
+		given.expires = given.written
 	}
 	// GCP rounds down, so the latest of its answers is the nearest to the truth.
 	if token := doc.Token + doc.AccessToken; given.expires.After(w.issued[token].expires) {
+		given.first = cmp.Or(w.issued[token].first, time.Now())
 		w.issued[token] = given
 	}
 }

@@ -2,6 +2,7 @@ package chaos
 
 import (
 	"context"
+	"net/http"
 	"runtime"
 	"slices"
 	"strings"
@@ -14,6 +15,7 @@ import (
 	"github.com/cloudmeta/cloudmeta/gcp"
 	"github.com/cloudmeta/cloudmeta/imds"
 	"github.com/cloudmeta/cloudmeta/imds/imdstest"
+	"github.com/cloudmeta/cloudmeta/internal/testbed"
 )
 
 // A world is one client and its service, on which schedules are played.
@@ -23,6 +25,7 @@ type world struct {
 	machine    imdstest.Machine // in its first generation
 	client     *imds.Client
 	goroutines int // before the client had any
+	user       *brokenCode
 
 	mu         sync.Mutex // guards what follows, and all that rec points to
 	rec        *record
@@ -44,6 +47,7 @@ func newWorld(t *testing.T, s setup) *world {
 	if !s.discover {
 		opts.Endpoint = serviceHost
 	}
+	w.user = s.userCode.install(&opts)
 	if s.drive {
 		opts.Host = hostWithDrive(t, s.newServer())
 	}
@@ -65,7 +69,8 @@ func (w *world) begin(s schedule) *record {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	var open []*exchange
-	if w.rec != nil {
+	continued := w.rec != nil
+	if continued {
 		for _, x := range w.rec.exchanges {
 			if x.ended == never {
 				x.sent -= w.rec.now()
@@ -75,7 +80,7 @@ func (w *world) begin(s schedule) *record {
 	}
 	w.rec = &record{
 		exchanges: open, setup: w.setup, schedule: s, start: time.Now(), closed: never,
-		truth: map[eventKey][]version{}, generation: w.generation,
+		truth: map[eventKey][]version{}, generation: w.generation, continued: continued,
 	}
 	return w.rec
 }
@@ -110,7 +115,7 @@ func (w *world) take(do action) {
 	switch do := do.(type) {
 	case *fault:
 		w.edit(func(r *record) {
-			r.spells = append(r.spells, &spell{fault: do, from: r.now(), until: r.now() + do.For})
+			r.spells = append(r.spells, &spell{fault: do, from: r.now() + do.After, until: r.now() + do.After + do.For})
 			if do.lag == 0 {
 				w.server.Inject(do.Fault)
 			}
@@ -135,8 +140,31 @@ func (w *world) take(do action) {
 			}
 			w.spawn(func() { w.call(plan) })
 		}
+	case neighbour:
+		w.spawn(func() { w.watchAsNeighbour(do) })
 	case jolt:
 		w.jolt(do)
+	}
+}
+
+// watchAsNeighbour uses a client of its own, of which only the load is recorded.
+func (w *world) watchAsNeighbour(n neighbour) {
+	transport := testbed.Transport(func(req *http.Request) (*http.Response, error) {
+		w.edit(func(r *record) { r.neighboursSent = append(r.neighboursSent, r.now()) })
+		return w.server.RoundTrip(req)
+	})
+	client, err := imds.New(w.cloud.provider(), &imds.Options{Endpoint: serviceHost, Transport: transport, Host: fstest.MapFS{}})
+	if err != nil {
+		w.edit(func(r *record) { r.fail("wrong error", r.now(), "a neighbour has no client: %v", err) })
+		return
+	}
+	defer client.Close()
+	ctx, cancel := context.WithTimeout(context.Background(), n.stay)
+	defer cancel()
+	for _, err := range client.Watch(ctx, &imds.WatchOptions{Feeds: []string{w.cloud.feeds[0].name}}) {
+		if err != nil && ctx.Err() == nil {
+			w.edit(func(r *record) { r.fail("blind by choice", r.now(), "a neighbour's watch ended with %v", err) })
+		}
 	}
 }
 
@@ -154,6 +182,8 @@ func (w *world) jolt(j jolt) {
 		case dropConnections:
 			r.spells = append(r.spells, &spell{fault: &fault{name: string(j)}, from: r.now(), until: r.now()})
 			w.server.DropConnections()
+		case breakUserCode:
+			w.user.broken.Store(true)
 		case rotate:
 			w.server.RotateCredentials()
 		case offerExpired:
@@ -182,7 +212,7 @@ func (w *world) publish(r *record, p publish) {
 		return // GCP gives no warning of a migration unless the key has been read
 	}
 	feed, _ := r.cloud.feed(p.feed)
-	key, f := eventKey{p.feed, e.Code}, fact{code: e.Code, kind: feed.kinds[e.Code], notBefore: e.NotBefore.Unix()}
+	key, f := eventKey{p.feed, e.Code}, fact{code: e.Code, kind: feed.kinds[e.Code], notBefore: e.NotBefore.Add(r.clockOffset).Unix()}
 	switch {
 	case f.kind == idle, r.cloud == onAWS && feed.list && e.State != "":
 		f = fact{}
@@ -219,7 +249,7 @@ func (w *world) close() {
 	start := time.Now()
 	err := w.client.Close()
 	w.edit(func(r *record) {
-		if took := time.Since(start); took > 0 || err != nil {
+		if took := time.Since(start); took > w.userCode.wait()+instant || err != nil {
 			r.fail("past deadline", r.now(), "Close took %v and returned %v", took, err)
 		}
 		for _, x := range r.exchanges {
