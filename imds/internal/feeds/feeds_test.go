@@ -1,0 +1,238 @@
+package feeds
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+const (
+	interval   = 5 * time.Second
+	blindAfter = 7 * time.Second
+)
+
+var (
+	errDown    = errors.New("down")
+	errOverdue = errors.New("overdue")
+)
+
+// A rig is one feed whose service the test controls. An event is "ID" or "ID=detail".
+type rig struct {
+	*Feed[string]
+
+	mu        sync.Mutex
+	reading   Reading[string]
+	hung      bool
+	budget    int
+	polls     []time.Duration // since the start
+	longPolls int             // open now
+	serial    bool            // a poll waits while a long poll is open
+}
+
+func newRig(t *testing.T, longPolling bool) *rig {
+	r, start := new(rig), time.Now()
+	source := Source[string]{Name: "feed", Interval: interval, Latency: func() time.Duration { return 0 }}
+	source.Poll = func(ctx context.Context, _ func(error, bool)) error {
+		r.edit(func() { r.polls = append(r.polls, time.Since(start)) })
+		for blocked := true; ctx.Err() == nil; time.Sleep(10 * time.Millisecond) {
+			if r.edit(func() { blocked = r.hung || r.serial && r.longPolls > 0 }); !blocked {
+				_, err := r.Read(func(bool) (reading Reading[string]) {
+					r.edit(func() { reading = r.reading })
+					return reading
+				})
+				return err
+			}
+		}
+		return ctx.Err()
+	}
+	if longPolling {
+		source.LongPoll = func(ctx context.Context, _ string) ([]string, string, error) {
+			r.edit(func() { r.longPolls++ })
+			defer r.edit(func() { r.longPolls-- })
+			<-ctx.Done()
+			return nil, "", ctx.Err()
+		}
+	}
+	r.Feed = NewSet(Config[string]{
+		ID:         func(e string) string { return strings.Split(e, "=")[0] },
+		Equal:      func(a, b string) bool { return a == b },
+		Complete:   func(_ string, read, _ []string, _ bool) []string { return read },
+		MaxEvents:  3,
+		BlindAfter: blindAfter,
+		ErrOverdue: errOverdue,
+		OnChange:   func(context.Context, string, error) {},
+		SpendBudget: func() (ok bool) {
+			r.edit(func() { ok, r.budget = r.budget > 0, r.budget-1 })
+			return ok
+		},
+		Go: func(work func(context.Context)) bool {
+			go work(t.Context())
+			return true
+		},
+	}).Add(source)
+	return r
+}
+
+func (r *rig) edit(change func()) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	change()
+}
+
+// serve changes the service's answer, and waits until it has been polled.
+func (r *rig) serve(err error, events ...string) {
+	r.edit(func() { r.reading = Reading[string]{Events: events, Err: err} })
+	time.Sleep(interval * 5 / 4)
+}
+
+func (r *rig) watch(t *testing.T) *Watcher[string] {
+	w := r.set.Watch([]*Feed[string]{r.Feed}, func(string) bool { return true })
+	t.Cleanup(func() { w.Close() })
+	synctest.Wait()
+	return w
+}
+
+func next(t *testing.T, w *Watcher[string]) Update[string] {
+	t.Helper()
+	synctest.Wait()
+	u, news := w.Next(false)
+	require.True(t, news)
+	return u
+}
+
+func TestChangesAreMergedUntilTheWatcherAsks(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, false)
+		w := r.watch(t)
+		r.serve(nil, "stays", "changes=1", "goes")
+		next(t, w)
+		_, news := w.Next(false)
+		assert.False(t, news)
+
+		r.serve(nil, "stays", "fleeting")
+		r.serve(nil, "stays", "changes=2", "comes")
+		u := next(t, w)
+		assert.Equal(t, []string{"stays", "changes=2", "comes"}, u.Pending)
+		assert.Equal(t, []string{"fleeting", "comes"}, u.Added)
+		assert.Equal(t, []string{"changes=2"}, u.Changed)
+		assert.Equal(t, []string{"fleeting", "goes"}, u.Removed)
+	})
+}
+
+func TestAFailedReadCanAddAnEventButNotRemoveOne(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, false)
+		w := r.watch(t)
+		r.serve(nil, "old")
+		r.serve(errDown)
+		r.serve(errDown, "new")
+		u := next(t, w)
+		assert.Equal(t, []string{"new", "old"}, u.Pending)
+		assert.ErrorIs(t, u.Feeds[0].Err, errDown)
+	})
+}
+
+func TestAnOvertakenReadIsRepeated(t *testing.T) {
+	r, reads := newRig(t, false), 0
+	events, err := r.Read(func(bool) Reading[string] {
+		if reads++; reads > 1 {
+			return Reading[string]{Events: []string{"new"}}
+		}
+		_, _ = r.Read(func(bool) Reading[string] { return Reading[string]{Events: []string{"new"}} })
+		return Reading[string]{} // This answer is from before the event.
+	})
+	require.NoError(t, err)
+	assert.Equal(t, []string{"new"}, events)
+}
+
+func TestASilentFeedGoesBlindPastItsDueTime(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, false)
+		w := r.watch(t)
+		next(t, w)
+		r.edit(func() { r.hung = true })
+		time.Sleep(interval + blindAfter - time.Millisecond)
+		assert.NoError(t, r.State().Err)
+		time.Sleep(time.Millisecond)
+		assert.ErrorIs(t, next(t, w).Feeds[0].Err, errOverdue)
+
+		r.edit(func() { r.hung = false })
+		time.Sleep(time.Second)
+		assert.NoError(t, next(t, w).Feeds[0].Err)
+	})
+}
+
+func TestAFailingFeedIsPolledEarlyOnlyWhileTheBudgetPays(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, false)
+		r.budget, r.reading.Err = 2, errDown
+		r.watch(t)
+		time.Sleep(time.Minute)
+		r.edit(func() {
+			assert.Equal(t, []time.Duration{0, time.Second, 2 * time.Second}, r.polls[:3])
+			gaps := map[time.Duration]bool{}
+			for i := 3; i < len(r.polls); i++ {
+				gap := r.polls[i] - r.polls[i-1]
+				assert.InDelta(t, interval*11/10, gap, float64(interval/10))
+				gaps[gap] = true
+			}
+			assert.Greater(t, len(gaps), 1, "there is no jitter")
+		})
+	})
+}
+
+func TestWhenAFeedIsAbsent(t *testing.T) {
+	for name, tc := range map[string]struct {
+		before Reading[string]
+		absent bool
+	}{
+		"it has only ever failed":           {before: Reading[string]{Err: errDown}, absent: true},
+		"it was only assumed to be idle":    {before: Reading[string]{Assumed: true}, absent: true},
+		"it has answered, and so it exists": {},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				r := newRig(t, false)
+				r.reading = tc.before
+				w := r.watch(t)
+				r.serve(errors.ErrUnsupported)
+				u, _ := w.Next(false)
+				assert.False(t, u.Absent, "it has not held for long enough")
+				time.Sleep(absentAfter + absentInterval)
+				u, _ = w.Next(false)
+				assert.Equal(t, tc.absent, u.Absent)
+			})
+		})
+	}
+}
+
+func TestALongPollIsCancelledOnlyIfItMayBeBlockingTheServer(t *testing.T) {
+	for name, tc := range map[string]struct {
+		serial   bool
+		wantOpen int
+	}{
+		"a poll has been answered beside it": {wantOpen: 1},
+		"none has":                           {serial: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				r := newRig(t, true)
+				r.serial = tc.serial
+				r.watch(t)
+				time.Sleep(interval + 2*time.Second)
+				assert.Less(t, time.Since(r.State().LastGood), interval)
+
+				r.edit(func() { r.hung = true })
+				time.Sleep(interval)
+				r.edit(func() { assert.Equal(t, tc.wantOpen, r.longPolls) })
+			})
+		})
+	}
+}
