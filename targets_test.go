@@ -54,14 +54,19 @@ func TestASlowServiceStillAnswers(t *testing.T) {
 }
 
 func TestRetryAfterIsHonoured(t *testing.T) {
-	for _, skip := range []int{0, 1} { // on AWS, the token request and then the read
-		clouds := allClouds[:4-3*skip]
-		throttle := imdstest.Fault{Effect: imdstest.Throttle(3 * time.Second), Skip: skip, Count: 1}
-		each(t, clouds, func(t *testing.T, c cloud, client *imds.Client, server *imdstest.Server) {
+	for _, tc := range []struct {
+		clouds []cloud
+		skip   int
+	}{
+		{clouds: allClouds},
+		{clouds: []cloud{onAWS}, skip: 1}, // the read that follows the token request
+	} {
+		throttle := imdstest.Fault{Effect: imdstest.Throttle(3 * time.Second), Skip: tc.skip, Count: 1}
+		each(t, tc.clouds, func(t *testing.T, c cloud, client *imds.Client, server *imdstest.Server) {
 			server.Inject(throttle)
 			tb.Takes(t, 3*time.Second, 3*time.Second, func() { tb.Must(client.Get(t.Context(), c.path))(t) })
 		})
-		each(t, clouds, func(t *testing.T, c cloud, client *imds.Client, server *imdstest.Server) {
+		each(t, tc.clouds, func(t *testing.T, c cloud, client *imds.Client, server *imdstest.Server) {
 			server.Inject(throttle)
 			tb.Takes(t, 0, 0, func() {
 				_, err := client.Get(tb.Deadline(t, 2*time.Second), c.path)

@@ -17,17 +17,19 @@ import (
 
 func TestValuesAreKeptForTheirLifetime(t *testing.T) {
 	onAWS(t, func(t *testing.T, client *imds.Client, _ *imdstest.Server) {
+		const s = time.Second
 		start := time.Now()
-		ages := func() []time.Duration {
-			return []time.Duration{
-				time.Since(tb.Must(client.Instance(t.Context()))(t).FetchedAt),
-				time.Since(tb.Must(client.Network(t.Context()))(t).FetchedAt),
-				time.Since(tb.Must(client.Tags(t.Context()))(t).FetchedAt),
-			}
-		}
-		for _, step := range [][]time.Duration{{0, 0, 0, 0}, {59, 59, 59, 59}, {60, 60, 0, 0}, {299, 299, 0, 0}, {300, 0, 1, 1}} {
-			time.Sleep(time.Until(start.Add(step[0] * time.Second)))
-			tb.Equal(t, ages(), []time.Duration{step[1] * time.Second, step[2] * time.Second, step[3] * time.Second})
+		for _, want := range []struct{ at, instanceAge, othersAge time.Duration }{
+			{at: 0},
+			{at: 59 * s, instanceAge: 59 * s, othersAge: 59 * s},
+			{at: 60 * s, instanceAge: 60 * s, othersAge: 0},
+			{at: 299 * s, instanceAge: 299 * s, othersAge: 0},
+			{at: 300 * s, instanceAge: 0, othersAge: s},
+		} {
+			time.Sleep(time.Until(start.Add(want.at)))
+			assert.Equal(t, want.instanceAge, time.Since(tb.Must(client.Instance(t.Context()))(t).FetchedAt))
+			assert.Equal(t, want.othersAge, time.Since(tb.Must(client.Network(t.Context()))(t).FetchedAt))
+			assert.Equal(t, want.othersAge, time.Since(tb.Must(client.Tags(t.Context()))(t).FetchedAt))
 		}
 	})
 }
@@ -45,7 +47,9 @@ func TestASlowRefreshGivesTheOldValueAndCarriesOn(t *testing.T) {
 		tb.Takes(t, 0, 0, func() { tb.Equal(t, tags(time.Minute).Values["team"], "core") })
 		time.Sleep(6 * time.Second)
 		got := tags(time.Second)
-		tb.Equal(t, fmt.Sprint(got.Values["team"], got.Stale, got.RefreshErr), "newfalse <nil>")
+		assert.Equal(t, "new", got.Values["team"])
+		assert.False(t, got.Stale)
+		assert.NoError(t, got.RefreshErr)
 	})
 }
 
@@ -76,7 +80,8 @@ func TestANegativeLifetimeAsksEveryTime(t *testing.T) {
 		for _, team := range []string{"a", "b", "c"} {
 			server.Update(func(m *imdstest.Machine) { m.Tags["team"] = team })
 			got := tb.Must(client.Tags(t.Context()))(t)
-			tb.Equal(t, fmt.Sprint(got.Values["team"], got.Stale), team+"false")
+			assert.Equal(t, team, got.Values["team"])
+			assert.False(t, got.Stale)
 		}
 	}, func(o *imds.Options) { o.Cache.Tags = -1 })
 }
@@ -143,7 +148,11 @@ func TestTheLeastRecentlyUsedCredentialIsDropped(t *testing.T) {
 		for scope := range 256 {
 			fetches(scope)
 		}
-		tb.Equal(t, []int{fetches(0), fetches(256), fetches(0), fetches(2), fetches(1)}, []int{0, 1, 0, 0, 1})
+		assert.Zero(t, fetches(0), "all 256 are kept, and now 1 is the least recently used")
+		assert.Equal(t, 1, fetches(256))
+		assert.Zero(t, fetches(0))
+		assert.Zero(t, fetches(2))
+		assert.Equal(t, 1, fetches(1), "it has made room for the new one")
 	})
 }
 
@@ -158,4 +167,12 @@ func TestReusingOptionsForAnotherScopeGivesAnotherToken(t *testing.T) {
 		}
 		tb.Equal(t, len(server.Requests()), 2)
 	})
+}
+
+// The monotonic clock stops while a VM is suspended. The fake clock has none, so
+// this test uses the real one.
+func TestCredentialsAreJudgedByTheWallClock(t *testing.T) {
+	got := tb.Must(tb.Client(t, gcp.Provider(nil), imdstest.NewGCP()).Credentials(t.Context(), nil))(t)
+	assert.Equal(t, got.Expires.Round(0), got.Expires)
+	assert.Equal(t, got.RefreshAt.Round(0), got.RefreshAt)
 }

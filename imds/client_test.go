@@ -220,3 +220,58 @@ func TestALowRateSlowsCallsButNotPolls(t *testing.T) {
 		watch.AwaitAdded(t, time.Second, func() { tb.Must(server.Preempt(time.Minute))(t) })
 	}, func(o *imds.Options) { o.Rate = &imds.Rate{Requests: 1, Per: time.Minute} })
 }
+
+func TestWaitingForOurOwnRateLimitOpensNoBreaker(t *testing.T) {
+	onAWS(t, func(t *testing.T, client *imds.Client, _ *imdstest.Server) {
+		tb.Must(client.Get(t.Context(), idPath))(t)
+		// This call waits at the head of the queue, and the next times out behind it.
+		var running sync.WaitGroup
+		running.Go(func() { assert.NoError(t, tb.Err(client.Get(tb.Deadline(t, 2*time.Minute), idPath))) })
+		synctest.Wait()
+		_, err := client.Get(tb.Deadline(t, 30*time.Second), "/other")
+		assert.Equal(t, "throttled", imds.ErrorKind(err))
+		synctest.Wait()
+		assert.False(t, client.Health().Metadata.Open)
+		running.Wait()
+	}, func(o *imds.Options) { o.Rate = &imds.Rate{Requests: 1, Per: time.Minute} })
+}
+
+func TestKeepingToAnEarlierRetryAfterOpensNoBreaker(t *testing.T) {
+	onAWS(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+		server.Inject(imdstest.Fault{Effect: imdstest.Throttle(time.Minute), Path: idPath})
+		for range 15 {
+			assert.Equal(t, "throttled", imds.ErrorKind(tb.Err(client.Get(tb.Deadline(t, 50*ms), idPath))))
+			time.Sleep(100 * ms)
+		}
+		assert.Len(t, tb.Requests(server, idPath), 1)
+	}, func(o *imds.Options) { o.BreakAfter = time.Second })
+}
+
+func TestADeadlineCountsAgainstTheServiceAndACancellationDoesNot(t *testing.T) {
+	for name, tc := range map[string]struct {
+		giveUp   func(context.Context) (context.Context, context.CancelFunc)
+		wantOpen bool
+	}{
+		"deadline": {wantOpen: true, giveUp: func(ctx context.Context) (context.Context, context.CancelFunc) {
+			return context.WithTimeout(ctx, 100*ms)
+		}},
+		"cancellation": {giveUp: func(ctx context.Context) (context.Context, context.CancelFunc) {
+			ctx, cancel := context.WithCancel(ctx)
+			time.AfterFunc(100*ms, cancel)
+			return ctx, cancel
+		}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			onAWS(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+				server.Inject(always(imdstest.Hang()))
+				for range 12 {
+					ctx, cancel := tc.giveUp(t.Context())
+					tb.Is(t, tb.Err(client.Get(ctx, idPath)))
+					cancel()
+					time.Sleep(time.Second)
+				}
+				assert.Equal(t, tc.wantOpen, client.Health().Metadata.Open)
+			})
+		})
+	}
+}

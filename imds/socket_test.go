@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/cloudmeta/cloudmeta/gcp"
 	"github.com/cloudmeta/cloudmeta/imds"
 	tb "github.com/cloudmeta/cloudmeta/internal/testbed"
 )
@@ -52,4 +53,17 @@ func TestAHedgeDoesNotUseAnotherDeadConnection(t *testing.T) {
 	if n := onDead.Load(); n > 1 {
 		t.Errorf("%d requests went to dead connections", n)
 	}
+}
+
+func TestAConnectionThatGotA403IsNotUsedAgain(t *testing.T) {
+	var first atomic.Value
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Metadata-Flavor", "Google")
+		if first.CompareAndSwap(nil, r.RemoteAddr); first.Load() == r.RemoteAddr {
+			http.Error(w, "this connection is broken", http.StatusForbidden)
+		}
+	}))
+	defer server.Close()
+	client := tb.Client(t, gcp.Provider(nil), nil, func(o *imds.Options) { o.Endpoint = server.URL })
+	tb.Must(client.Get(t.Context(), "/"))(t)
 }

@@ -31,7 +31,8 @@ func TestWatchFollowsAnEventsLife(t *testing.T) {
 		announce(t, server, event)
 		time.Sleep(time.Minute)
 		changed := watch.Last(t).Changed[0]
-		tb.Equal(t, []time.Time{changed.FirstSeen, changed.NotBefore}, []time.Time{added.FirstSeen, event.NotBefore})
+		tb.Equal(t, changed.FirstSeen, added.FirstSeen)
+		tb.Equal(t, changed.NotBefore, event.NotBefore)
 		server.Withdraw(event.ID)
 		time.Sleep(time.Minute)
 		tb.Equal(t, watch.History(), []string{"+system-reboot", "~system-reboot", "-system-reboot"})
@@ -67,8 +68,9 @@ func TestPollingGoesOnWhileTheLoopIsBusy(t *testing.T) {
 		for u, err := range client.Watch(tb.Deadline(t, time.Hour), nil) {
 			assert.NoError(t, err)
 			if !busy {
-				tb.Equal(t, [][]string{codes(u.Pending), codes(u.Added), codes(u.Removed)},
-					[][]string{{"Standby"}, {"terminate", "Standby"}, {"terminate"}})
+				assert.Equal(t, []string{"Standby"}, codes(u.Pending))
+				assert.Equal(t, []string{"terminate", "Standby"}, codes(u.Added))
+				assert.Equal(t, []string{"terminate"}, codes(u.Removed))
 				break
 			}
 			for range 3 {
@@ -162,11 +164,19 @@ func TestALateAnswerDoesNotUndoANewerOne(t *testing.T) {
 
 func TestDue(t *testing.T) {
 	soon, late := time.Now().Add(time.Minute), time.Now().Add(time.Hour)
-	var got []bool
-	for _, e := range []imds.Event{{}, {NotBefore: soon}, {NotBefore: late, Started: true}, {NotBefore: late}} {
-		got = append(got, e.Due(10*time.Minute))
+	for name, tc := range map[string]struct {
+		event imds.Event
+		due   bool
+	}{
+		"no known time":               {event: imds.Event{}, due: true},
+		"soon":                        {event: imds.Event{NotBefore: soon}, due: true},
+		"late":                        {event: imds.Event{NotBefore: late}},
+		"late, but started":           {event: imds.Event{NotBefore: late, Started: true}, due: true},
+		"soon by the service's clock": {event: imds.Event{NotBefore: late, ClockOffset: time.Hour}, due: true},
+		"soon by this machine's":      {event: imds.Event{NotBefore: soon, ClockOffset: -time.Hour}, due: true},
+	} {
+		assert.Equal(t, tc.due, tc.event.Due(10*time.Minute), name)
 	}
-	tb.Equal(t, got, []bool{true, true, true, false})
 	for kind, want := range map[imds.EventKind]bool{imds.KindPause: false, imds.KindAdvisory: false, imds.KindPreempt: true, imds.KindOther: true, "new": true} {
 		tb.Equal(t, kind.Disruptive(), want)
 	}

@@ -76,11 +76,14 @@ func (r *Recorder) Final() error {
 func (r *Recorder) History() []string {
 	var history []string
 	for _, u := range r.Updates() {
-		for sign, events := range [...][]imds.Event{u.Added, u.Changed, u.Removed} {
+		add := func(sign string, events []imds.Event) {
 			for _, e := range events {
-				history = append(history, "+~-"[sign:sign+1]+e.Code)
+				history = append(history, sign+e.Code)
 			}
 		}
+		add("+", u.Added)
+		add("~", u.Changed)
+		add("-", u.Removed)
 	}
 	return history
 }

@@ -1,0 +1,105 @@
+package cloudmeta_test
+
+import (
+	"fmt"
+	"net/http"
+	"net/netip"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/cloudmeta/cloudmeta/imds"
+	"github.com/cloudmeta/cloudmeta/imds/imdstest"
+	tb "github.com/cloudmeta/cloudmeta/internal/testbed"
+)
+
+// These tests check that no limit is hidden from the caller, and that each error
+// has its true kind.
+
+func TestASlowServicesCredentialsStayFreshForADay(t *testing.T) {
+	for name, tc := range map[string]struct{ reply, deadline, between time.Duration }{
+		"a busy caller":                     {reply: 6 * time.Second, deadline: time.Minute, between: time.Minute},
+		"a caller who comes after expiry":   {reply: 6 * time.Second, deadline: time.Minute, between: 7 * time.Hour},
+		"a reply that outlasts the default": {reply: 15 * time.Second, deadline: 2 * time.Minute, between: time.Minute},
+	} {
+		t.Run(name, func(t *testing.T) {
+			each(t, bigThree, func(t *testing.T, _ cloud, client *imds.Client, server *imdstest.Server) {
+				server.Inject(imdstest.Fault{Effect: imdstest.Delay(tc.reply)})
+				for start := time.Now(); time.Since(start) < 25*time.Hour; time.Sleep(tc.between) {
+					got := tb.Must(client.Credentials(tb.Deadline(t, tc.deadline), nil))(t)
+					require.Positive(t, time.Until(got.Expires), "after %v", time.Since(start))
+				}
+			})
+		})
+	}
+}
+
+func TestASlowServicesNewValuesArriveEvenForImpatientCallers(t *testing.T) {
+	each(t, allClouds, func(t *testing.T, _ cloud, client *imds.Client, server *imdstest.Server) {
+		tb.Must(client.Tags(t.Context()))(t)
+		tb.Must(client.Network(t.Context()))(t)
+		server.Inject(imdstest.Fault{Effect: imdstest.Delay(6 * time.Second)})
+		server.Update(func(m *imdstest.Machine) {
+			m.Tags["team"], m.Interfaces[0].Public[0] = "new", netip.MustParseAddr("203.0.113.99")
+		})
+		var tags imds.Tags
+		var network imds.Network
+		for range 3 {
+			time.Sleep(time.Minute)
+			tags, network = tb.Must(client.Tags(tb.Deadline(t, time.Second)))(t), tb.Must(client.Network(tb.Deadline(t, time.Second)))(t)
+		}
+		assert.Equal(t, "new", tags.Values["team"])
+		assert.Contains(t, tb.Addresses(network), "203.0.113.99^")
+	})
+}
+
+func TestAHungRefreshThatCannotBeHedgedGivesWay(t *testing.T) {
+	tb.Run(t, "azure", func(t *testing.T) {
+		server := onAzure.server()
+		client := tb.Client(t, onAzure.provider(), server, func(o *imds.Options) { o.Retry.MaxAttempts, o.BreakAfter = 1, -1 })
+		tb.Must(client.Tags(t.Context()))(t)
+		time.Sleep(time.Minute)
+		server.Inject(imdstest.Fault{Effect: imdstest.Hang(), Count: 1})
+		assert.True(t, tb.Must(client.Tags(tb.Deadline(t, time.Hour)))(t).Stale)
+		time.Sleep(10 * time.Second)
+		assert.False(t, tb.Must(client.Tags(tb.Deadline(t, time.Hour)))(t).Stale)
+	})
+}
+
+func TestMaxAttemptsHoldsWhileEveryVersionIs404(t *testing.T) {
+	for _, attempts := range []int{2, 3, 7} {
+		tb.Run(t, fmt.Sprint(attempts), func(t *testing.T) {
+			server := faulty(onAzure.server(), everythingIs404)
+			client := tb.Client(t, onAzure.provider(), server, func(o *imds.Options) { o.Retry.MaxAttempts = attempts })
+			e := tb.Is(t, tb.Err(client.Instance(tb.Deadline(t, 5*time.Minute))), imds.ErrUnavailable)
+			assert.Equal(t, attempts, e.Attempts)
+			assert.Len(t, server.Requests(), attempts)
+		})
+	}
+}
+
+func TestARequestThatWasSentTimesOutAndIsNotThrottled(t *testing.T) {
+	each(t, []cloud{onAzure}, func(t *testing.T, c cloud, client *imds.Client, server *imdstest.Server) {
+		server.Inject(imdstest.Fault{Effect: imdstest.Hang()})
+		var n atomic.Int32
+		tb.Together(8, func() {
+			_, err := client.Get(t.Context(), fmt.Sprint(c.path, "/", n.Add(1)))
+			assert.Equal(t, "timeout", imds.ErrorKind(err), err)
+		})
+	})
+}
+
+func TestOneBadPathShutsOutNoOther(t *testing.T) {
+	addressPaths := map[imds.Cloud]string{imds.AWS: "/macs/", imds.Azure: "loadbalancer", imds.GCP: "network-interfaces", imds.OpenStack: "network_data"}
+	for _, effect := range []imdstest.Effect{imdstest.Respond(http.StatusOK, "<oops"), imdstest.Status(http.StatusInternalServerError)} {
+		each(t, allClouds, func(t *testing.T, c cloud, client *imds.Client, server *imdstest.Server) {
+			server.Inject(imdstest.Fault{Effect: effect, Path: addressPaths[c.name]})
+			tb.Is(t, tb.Err(client.Network(t.Context())))
+			tb.Is(t, tb.Err(client.Network(t.Context())), imds.ErrCircuitOpen)
+			assert.False(t, tb.Must(client.Tags(t.Context()))(t).Stale)
+		})
+	}
+}

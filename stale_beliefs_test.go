@@ -1,0 +1,153 @@
+package cloudmeta_test
+
+import (
+	"errors"
+	"net/http"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/cloudmeta/cloudmeta/aws"
+	"github.com/cloudmeta/cloudmeta/gcp"
+	"github.com/cloudmeta/cloudmeta/imds"
+	"github.com/cloudmeta/cloudmeta/imds/imdstest"
+	tb "github.com/cloudmeta/cloudmeta/internal/testbed"
+)
+
+// These tests check that what was true once is checked again.
+
+var everythingIs404 = imdstest.Fault{Effect: imdstest.Status(http.StatusNotFound), Method: http.MethodGet}
+
+func TestAServiceThatStartsHidingEverythingIsNoticedWithinAMinute(t *testing.T) {
+	idleFeeds := map[imds.Cloud]string{imds.AWS: aws.FeedSpot, imds.GCP: gcp.FeedShutdownDetails}
+	for runningFor := time.Minute; runningFor < 2*time.Minute; runningFor += 7 * time.Second {
+		each(t, []cloud{onAWS, onGCP}, func(t *testing.T, c cloud, client *imds.Client, server *imdstest.Server) {
+			watch := tb.Watch(t, client, &imds.WatchOptions{Feeds: []string{idleFeeds[c.name]}})
+			time.Sleep(runningFor)
+			heal := server.Inject(everythingIs404)
+			time.Sleep(time.Minute)
+			tb.Is(t, watch.Last(t).Err)
+
+			time.Sleep(2 * time.Hour)
+			require.Len(t, watch.Updates(), 2, "it must stay unknown")
+			heal()
+			time.Sleep(12 * time.Second)
+			assert.NoError(t, watch.Last(t).Err)
+		})
+	}
+}
+
+func TestRenewingTheProofOfAnIdleFeedDelaysNoPoll(t *testing.T) {
+	each(t, []cloud{onAWS}, func(t *testing.T, _ cloud, client *imds.Client, server *imdstest.Server) {
+		server.Inject(imdstest.Fault{Effect: imdstest.Delay(6 * time.Second)})
+		watch := tb.Watch(t, client, nil)
+		time.Sleep(time.Minute)
+		settled := len(watch.Updates())
+		time.Sleep(time.Hour)
+		assert.NoError(t, watch.Last(t).Err)
+		assert.Len(t, watch.Updates(), settled, "a slow and healthy service must not look like a failing one")
+	})
+}
+
+func TestAProofThatGivesNoVerdictIsRetriedSoonButNotAtEachPoll(t *testing.T) {
+	each(t, []cloud{onAWS}, func(t *testing.T, _ cloud, client *imds.Client, server *imdstest.Server) {
+		heal := server.Inject(imdstest.Fault{Effect: imdstest.Status(http.StatusForbidden), Path: "document"})
+		watch := tb.Watch(t, client, &imds.WatchOptions{Feeds: []string{aws.FeedSpot}})
+		time.Sleep(time.Minute - ms)
+		assert.Len(t, tb.Requests(server, "document"), 6)
+
+		heal()
+		server.Inject(everythingIs404)
+		time.Sleep(12 * time.Second)
+		tb.Is(t, watch.Last(t).Err, imds.ErrDenied)
+	})
+}
+
+func TestAPassing404AtTheStartDoesNotEndAWatch(t *testing.T) {
+	for _, length := range []time.Duration{100 * ms, 3 * time.Second} {
+		each(t, bigThree, func(t *testing.T, _ cloud, client *imds.Client, server *imdstest.Server) {
+			fault := everythingIs404
+			fault.For = length
+			server.Inject(fault)
+			watch := tb.Watch(t, client, nil)
+			time.Sleep(time.Minute)
+			require.NoError(t, watch.Final())
+			assert.NoError(t, watch.Last(t).Err)
+			watch.AwaitAdded(t, 1100*ms, func() { tb.Must(server.Preempt(time.Minute))(t) })
+		})
+	}
+}
+
+func TestA404OnOneFeedDoesNotMeanThatThereAreNoEvents(t *testing.T) {
+	for name, tc := range map[string]struct {
+		count   int // of 404s; 0 is lasting
+		feeds   []string
+		warm    bool
+		wantErr error
+	}{
+		"once":                               {count: 1},
+		"once, on the only chosen feed":      {count: 1, feeds: []string{gcp.FeedPreempted}},
+		"lasting":                            {wantErr: imds.ErrUnavailable},
+		"lasting, on a feed that has worked": {feeds: []string{gcp.FeedPreempted}, warm: true, wantErr: imds.ErrUnavailable},
+	} {
+		t.Run(name, func(t *testing.T) {
+			each(t, []cloud{onGCP}, func(t *testing.T, _ cloud, client *imds.Client, server *imdstest.Server) {
+				if tc.warm {
+					tb.Must(client.Events(t.Context(), nil))(t)
+				}
+				server.Inject(imdstest.Fault{Effect: imdstest.Status(http.StatusNotFound), Path: "instance/preempted", Count: tc.count})
+				_, err := client.Events(t.Context(), &imds.EventsOptions{Feeds: tc.feeds})
+				assert.ErrorIs(t, err, tc.wantErr)
+				assert.NotErrorIs(t, err, errors.ErrUnsupported)
+			})
+		})
+	}
+}
+
+func TestAPodsWatchEndsWhateverWentWrongBefore(t *testing.T) {
+	for _, fault := range []imdstest.Fault{
+		{Effect: imdstest.Refuse(), For: 10 * time.Second},
+		{Effect: imdstest.Hang(), For: 10 * time.Second},
+		{Effect: imdstest.HTML(), Path: "scheduling/preemptible", Count: 2},
+	} {
+		each(t, []cloud{onGCP}, func(t *testing.T, _ cloud, client *imds.Client, server *imdstest.Server) {
+			server.Update(func(m *imdstest.Machine) { m.GCP.WorkloadIdentity = true })
+			server.Inject(fault)
+			watch := tb.Watch(t, client, nil)
+			time.Sleep(40 * time.Second)
+			tb.Is(t, watch.Final(), gcp.ErrHidden, errors.ErrUnsupported)
+		})
+	}
+}
+
+func TestAnEarlierReadsEventsAreOfferedOnlyWhileRecent(t *testing.T) {
+	for name, tc := range map[string]struct {
+		age        time.Duration
+		otherWatch bool
+		want       []string
+	}{
+		"seconds old":                     {age: 5 * time.Second, want: []string{"+system-reboot"}},
+		"a month old":                     {age: 30 * 24 * time.Hour},
+		"an hour old, in another's watch": {age: time.Hour, otherWatch: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			each(t, []cloud{onAWS}, func(t *testing.T, _ cloud, client *imds.Client, server *imdstest.Server) {
+				id := tb.Must(server.Publish(imdstest.Event{Code: "system-reboot"}))(t)
+				require.Len(t, tb.Must(client.Events(t.Context(), nil))(t), 1)
+				if tc.otherWatch {
+					tb.Watch(t, client, nil)
+				}
+				server.Inject(imdstest.Fault{Effect: imdstest.Status(http.StatusServiceUnavailable)})
+				server.Withdraw(id)
+				time.Sleep(tc.age)
+
+				watch := tb.Watch(t, client, nil)
+				time.Sleep(time.Minute)
+				tb.Is(t, watch.Last(t).Err, imds.ErrUnavailable)
+				assert.Equal(t, tc.want, watch.History())
+			})
+		})
+	}
+}
