@@ -11,6 +11,7 @@ import (
 const (
 	// A long poll that ends at once without news is repeated after a pause, which
 	// doubles each time. Otherwise a server that does not wait would make it spin.
+	// After a failure, the short pauses are paid for from the budget.
 	firstPause = 250 * time.Millisecond
 	maxPause   = 15 * time.Second
 	// pauseAfterNews keeps a feed that changes all the time from spinning too.
@@ -58,6 +59,8 @@ func (f *Feed[E]) longPollLoop(p *poller) {
 			wait, pause = pauseAfterNews-elapsed, firstPause
 		case elapsed >= f.stalledAfter(): // The server did hold it.
 			wait, pause, rest = 0, firstPause, firstRest
+		case err != nil && pause == firstPause && !f.set.config.SpendBudget():
+			wait, pause = maxPause, maxPause
 		default:
 			wait, pause = pause-elapsed, min(2*pause, maxPause)
 		}
