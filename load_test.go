@@ -36,6 +36,7 @@ func TestLoadOfAWatcherUnderAnyFault(t *testing.T) {
 		"delay of 6s":        {Effect: imdstest.Delay(6 * time.Second)},
 		"queue at 100ms":     {Effect: imdstest.Queue(100 * time.Millisecond)},
 		"queue at 1s":        {Effect: imdstest.Queue(time.Second)},
+		"every second fails": {Effect: imdstest.Status(http.StatusServiceUnavailable), Every: 2},
 		"429":                {Effect: imdstest.Throttle(0)},
 		"429 with a time":    {Effect: imdstest.Throttle(time.Second)},
 		"error in a 200":     {Effect: imdstest.Respond(http.StatusOK, `{"error":"restarting"}`)},
