@@ -137,6 +137,50 @@ func TestAnExpiredTokenIsNeverReturned(t *testing.T) {
 	})
 }
 
+func TestMinLife(t *testing.T) {
+	opts := &imds.CredentialsOptions{MinLife: 30 * time.Minute}
+	t.Run("renews early", func(t *testing.T) {
+		onGCP(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+			first := tb.Must(client.Credentials(t.Context(), opts))(t)
+			server.RotateCredentials()
+			time.Sleep(29 * time.Minute)
+			assert.Equal(t, first.Expires, tb.Must(client.Credentials(t.Context(), opts))(t).Expires)
+			time.Sleep(2 * time.Minute)
+			assert.Equal(t, time.Hour, time.Until(tb.Must(client.Credentials(t.Context(), opts))(t).Expires))
+		})
+	})
+	t.Run("spaces out renewals that bring nothing new", func(t *testing.T) {
+		onGCP(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+			for range 300 {
+				tb.Must(client.Credentials(t.Context(), &imds.CredentialsOptions{MinLife: 2 * time.Hour}))(t)
+				time.Sleep(time.Second)
+			}
+			assert.Len(t, server.Requests(), 10)
+		})
+	})
+	t.Run("waits once in an outage", func(t *testing.T) {
+		onGCP(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+			tb.Must(client.Credentials(t.Context(), opts))(t)
+			server.Inject(always(imdstest.Hang()))
+			time.Sleep(31 * time.Minute)
+			start := time.Now()
+			for range 600 {
+				assert.True(t, tb.Must(client.Credentials(t.Context(), opts))(t).Stale)
+				time.Sleep(time.Second)
+			}
+			assert.Equal(t, 601*time.Second, time.Since(start))
+		})
+	})
+	t.Run("gives no token that expired while it waited", func(t *testing.T) {
+		onGCP(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+			first := tb.Must(client.Credentials(t.Context(), opts))(t)
+			server.Inject(always(imdstest.Hang()))
+			time.Sleep(time.Until(first.Expires) - 500*ms)
+			tb.Is(t, tb.Err(client.Credentials(t.Context(), opts)), imds.ErrUnavailable)
+		})
+	})
+}
+
 func TestTheLeastRecentlyUsedCredentialIsDropped(t *testing.T) {
 	onGCP(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
 		tb.Serve(server, "token", `{"access_token":"t","expires_in":3600}`)
