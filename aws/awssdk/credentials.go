@@ -9,9 +9,20 @@ import (
 	"github.com/cloudmeta/cloudmeta/imds"
 )
 
-// recheckInterval is how long the SDK may cache keys that are due for renewal.
-// It can be short because the client answers from memory and limits its own requests.
-const recheckInterval = time.Second
+// These are the limits that the SDK's own provider, ec2rolecreds, sets on Expires.
+const (
+	// longestLife makes the SDK's cache look for newer keys at least this often.
+	longestLife = time.Hour
+	// outageLife is the least that is reported while renewal fails.
+	outageLife = 5 * time.Minute
+	// windowFloor is the life that an ExpiryWindow does not cut into.
+	windowFloor = 15 * time.Minute
+)
+
+// newest asks for more life than any keys have, so that the client looks for newer
+// ones whenever the SDK asks, as when AWS has rejected the keys. The client spaces
+// out its own requests.
+var newest = imds.CredentialsOptions{MinLife: 48 * time.Hour}
 
 // A CredentialsProvider is an [aws.CredentialsProvider] for the instance's role.
 // It is safe for concurrent use, with or without an [aws.CredentialsCache].
@@ -19,9 +30,6 @@ type CredentialsProvider struct {
 	client *imds.Client
 }
 
-// The provider leaves out the SDK's optional HandleFailToRefresh and
-// UsesRefreshLifecycle methods on purpose. The client already serves cached keys
-// during an outage, so they would only hide real errors, such as a removed role.
 var (
 	_ aws.CredentialsProvider                     = (*CredentialsProvider)(nil)
 	_ aws.AdjustExpiresByCredentialsCacheStrategy = (*CredentialsProvider)(nil)
@@ -35,22 +43,23 @@ func NewCredentialsProvider(client *imds.Client) *CredentialsProvider {
 
 // Retrieve returns the role's keys, as [imds.Client.Credentials] does.
 //
-// Expires is not the keys' true expiry, which [imds.Client.Credentials] reports.
-// The SDK's cache calls Retrieve again only at Expires, so it is set to
-// [imds.Credentials.RefreshAt], or to a second from now once that has passed.
-// During an outage the SDK therefore keeps signing, even with expired keys, as
-// AWS intends.
+// Expires is what the SDK's own provider would report: the keys' true expiry, but
+// at most an hour away. While renewal fails it is at least five minutes away, so
+// that the SDK keeps signing, even with expired keys, as AWS intends.
 func (p *CredentialsProvider) Retrieve(ctx context.Context) (aws.Credentials, error) {
 	if err := checkClient(p.client, "credentials"); err != nil {
 		return aws.Credentials{}, err
 	}
-	keys, err := p.client.Credentials(ctx, nil)
+	keys, err := p.client.Credentials(ctx, &newest)
 	if err != nil {
 		return aws.Credentials{}, err
 	}
-	refreshAt := keys.RefreshAt
-	if now := time.Now().Round(0); !refreshAt.After(now) {
-		refreshAt = now.Add(recheckInterval)
+	now, expires := time.Now().Round(0), keys.Expires
+	switch life := expires.Sub(now); {
+	case life > longestLife:
+		expires = now.Add(longestLife)
+	case life < outageLife && keys.Stale:
+		expires = now.Add(outageLife)
 	}
 	return aws.Credentials{
 		AccessKeyID:     keys.AccessKeyID,
@@ -58,13 +67,20 @@ func (p *CredentialsProvider) Retrieve(ctx context.Context) (aws.Credentials, er
 		SessionToken:    keys.SessionToken.Reveal(),
 		Source:          "cloudmeta",
 		CanExpire:       true,
-		Expires:         refreshAt,
+		Expires:         expires,
 	}, nil
 }
 
-// AdjustExpiresBy makes the SDK's cache ignore its ExpiryWindow. Retrieve
-// already sets Expires early, and moving it earlier still could make new keys
-// look expired.
-func (p *CredentialsProvider) AdjustExpiresBy(keys aws.Credentials, _ time.Duration) (aws.Credentials, error) {
+// AdjustExpiresBy applies the cache's ExpiryWindow, which comes as a negative
+// duration. It leaves the keys 15 minutes, or all that they have if that is less,
+// so that a wide window cannot make new keys look expired.
+func (p *CredentialsProvider) AdjustExpiresBy(keys aws.Credentials, by time.Duration) (aws.Credentials, error) {
+	spare := max(time.Until(keys.Expires)-windowFloor, 0)
+	keys.Expires = keys.Expires.Add(max(by, -spare))
 	return keys, nil
 }
+
+// UsesRefreshLifecycle makes the cache of a recent SDK treat this provider as it
+// treats its own. It then renews well before Expires, and when AWS rejects the keys.
+// If Retrieve fails, it logs the error and goes on with the keys that it has.
+func (p *CredentialsProvider) UsesRefreshLifecycle() bool { return true }

@@ -62,22 +62,74 @@ func TestSignsARequest(t *testing.T) {
 	}
 }
 
-func TestCacheComesBackAtRefreshAt(t *testing.T) {
-	for _, window := range []time.Duration{0, 2 * time.Hour} {
+func TestExpires(t *testing.T) {
+	for name, tt := range map[string]struct {
+		issuedFor, idle time.Duration
+		outage          bool
+		wantLife        time.Duration
+	}{
+		"new keys":                   {issuedFor: 6 * time.Hour, wantLife: time.Hour},
+		"just after RefreshAt":       {issuedFor: 6 * time.Hour, idle: time.Hour + time.Second, wantLife: time.Hour},
+		"short-lived keys":           {issuedFor: 30 * time.Minute, idle: 10 * time.Minute, wantLife: 20 * time.Minute},
+		"keys that are replaced":     {issuedFor: 30 * time.Minute, idle: 29 * time.Minute, wantLife: 30 * time.Minute},
+		"an outage, with hours left": {issuedFor: 6 * time.Hour, idle: 2 * time.Hour, outage: true, wantLife: time.Hour},
+		"an outage, near expiry":     {issuedFor: time.Hour, idle: 59 * time.Minute, outage: true, wantLife: 5 * time.Minute},
+		"an outage, past expiry":     {issuedFor: time.Hour, idle: 2 * time.Hour, outage: true, wantLife: 5 * time.Minute},
+	} {
+		testbed.Run(t, name, func(t *testing.T) {
+			server, client := inMemory(t)
+			server.Update(func(m *imdstest.Machine) { m.CredentialLifetime = tt.issuedFor })
+			p := awssdk.NewCredentialsProvider(client)
+			retrieve(t, p)
+			if tt.outage {
+				server.Inject(imdstest.Fault{Effect: imdstest.Status(503)})
+			}
+			time.Sleep(tt.idle)
+			assert.Equal(t, tt.wantLife, time.Until(retrieve(t, p).Expires))
+		})
+	}
+}
+
+func TestExpiryWindow(t *testing.T) {
+	for name, tt := range map[string]struct{ life, window, want time.Duration }{
+		"usual":       {life: time.Hour, window: 5 * time.Minute, want: 55 * time.Minute},
+		"too wide":    {life: time.Hour, window: 2 * time.Hour, want: 15 * time.Minute},
+		"little left": {life: 10 * time.Minute, window: 5 * time.Minute, want: 10 * time.Minute},
+	} {
+		testbed.Run(t, name, func(t *testing.T) {
+			keys, err := awssdk.NewCredentialsProvider(nil).AdjustExpiresBy(aws.Credentials{Expires: time.Now().Add(tt.life)}, -tt.window)
+			require.NoError(t, err)
+			assert.Equal(t, tt.want, time.Until(keys.Expires))
+		})
+	}
+}
+
+func TestCacheHasNewKeysWithinAnHour(t *testing.T) {
+	for _, window := range []time.Duration{0, 5 * time.Minute, 2 * time.Hour} {
 		synctest.Test(t, func(t *testing.T) {
 			server, client := inMemory(t)
 			cache := aws.NewCredentialsCache(awssdk.NewCredentialsProvider(client), func(o *aws.CredentialsCacheOptions) { o.ExpiryWindow = window })
 			first := retrieve(t, cache)
-			issued, err := client.Credentials(t.Context(), nil)
-			require.NoError(t, err)
-			require.WithinDuration(t, issued.RefreshAt, first.Expires, 0)
 			server.RotateCredentials()
-			time.Sleep(time.Until(issued.RefreshAt))
-			retrieve(t, cache) // starts the renewal
-			time.Sleep(time.Second)
-			assert.NotEqual(t, first.AccessKeyID, retrieve(t, cache).AccessKeyID, "the SDK still has the old keys a second after RefreshAt")
+			for range 60 {
+				retrieve(t, cache)
+				time.Sleep(time.Minute)
+			}
+			assert.NotEqual(t, first.AccessKeyID, retrieve(t, cache).AccessKeyID, "with a window of %v", window)
 		})
 	}
+}
+
+func TestInvalidateBringsNewKeys(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		server, client := inMemory(t)
+		cache := aws.NewCredentialsCache(awssdk.NewCredentialsProvider(client))
+		first := retrieve(t, cache)
+		server.RotateCredentials()
+		time.Sleep(time.Minute)
+		cache.Invalidate()
+		assert.NotEqual(t, first.AccessKeyID, retrieve(t, cache).AccessKeyID)
+	})
 }
 
 func TestLivesThroughAnOutage(t *testing.T) {
@@ -85,23 +137,23 @@ func TestLivesThroughAnOutage(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				server, client := inMemory(t)
-				server.Update(func(m *imdstest.Machine) { m.CredentialLifetime = 10 * time.Minute })
+				server.Update(func(m *imdstest.Machine) { m.CredentialLifetime = 70 * time.Minute })
 				cache := aws.NewCredentialsCache(awssdk.NewCredentialsProvider(client))
 				first := retrieve(t, cache)
 
-				const outage = 20 * time.Minute
+				const outage = 80 * time.Minute
 				server.ClearRequests()
 				heal := server.Inject(imdstest.Fault{Effect: effect})
-				for start := time.Now(); time.Since(start) < outage; time.Sleep(500 * time.Millisecond) {
+				for start := time.Now(); time.Since(start) < outage; time.Sleep(2 * time.Second) {
 					asked := time.Now()
 					require.Equal(t, first.AccessKeyID, retrieve(t, cache).AccessKeyID)
 					require.LessOrEqual(t, time.Since(asked), time.Second)
 				}
 				assert.NotEmpty(t, server.Requests())
-				assert.LessOrEqual(t, len(server.Requests()), int(outage.Seconds())/2, "more than one request every 2 s")
+				assert.LessOrEqual(t, len(server.Requests()), 600, "too many requests")
 				heal()
 				for start := time.Now(); retrieve(t, cache).AccessKeyID == first.AccessKeyID; time.Sleep(time.Second) {
-					require.LessOrEqual(t, time.Since(start), 45*time.Second, "no new keys after the outage")
+					require.LessOrEqual(t, time.Since(start), 5*time.Minute+45*time.Second, "no new keys after the outage") // An old SDK comes back only at Expires.
 				}
 			})
 		})
@@ -111,12 +163,20 @@ func TestLivesThroughAnOutage(t *testing.T) {
 func TestRemovedRoleIsAnError(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		server, client := inMemory(t)
-		cache := aws.NewCredentialsCache(awssdk.NewCredentialsProvider(client))
+		p := awssdk.NewCredentialsProvider(client)
+		cache := aws.NewCredentialsCache(p)
 		retrieve(t, cache)
 		server.Update(func(m *imdstest.Machine) { m.Identities = nil })
 		time.Sleep(7 * time.Hour)
-		_, err := cache.Retrieve(t.Context())
+		_, err := p.Retrieve(t.Context())
 		assert.ErrorIs(t, err, imds.ErrNoIdentity)
+
+		// A recent SDK logs the error and gives out the old keys, as for its own provider.
+		if keys, err := cache.Retrieve(t.Context()); err == nil {
+			assert.True(t, keys.Expired(), "the keys of a removed role look valid")
+		} else {
+			assert.ErrorIs(t, err, imds.ErrNoIdentity)
+		}
 	})
 }
 

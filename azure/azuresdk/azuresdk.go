@@ -6,12 +6,16 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore"
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/policy"
 
 	"github.com/cloudmeta/cloudmeta/imds"
 )
+
+// minLife is how long before a token's expiry azidentity stops using it.
+const minLife = 5 * time.Minute
 
 // A TokenCredential is an [azcore.TokenCredential] for a VM's managed identity.
 // It is safe for concurrent use.
@@ -31,12 +35,13 @@ func NewTokenCredential(client *imds.Client, opts *imds.CredentialsOptions) *Tok
 		c.opts = *opts
 		c.opts.Scopes = slices.Clone(opts.Scopes)
 	}
+	c.opts.MinLife = max(c.opts.MinLife, minLife)
 	return c
 }
 
 // GetToken returns a token for exactly one scope, as [imds.Client.Credentials]
-// does. RefreshOn is [imds.Credentials.RefreshAt], so the SDK's bearer-token
-// policy asks again when the token is due for renewal.
+// does. ExpiresOn is the true expiry. RefreshOn is [imds.Credentials.RefreshAt], so
+// the SDK's bearer-token policy asks again when the token is due for renewal.
 //
 // TenantID and EnableCAE are ignored, since a managed identity has one tenant
 // and the service accepts neither setting. A request with Claims fails with

@@ -91,11 +91,6 @@ func TestPolicyComesBackAtRefreshAt(t *testing.T) {
 		time.Sleep(time.Until(issued.RefreshAt) + time.Second)
 		got, err := send()
 		require.NoError(t, err)
-		assert.Equal(t, first, got, "the old token is used while it is being renewed")
-
-		time.Sleep(31 * time.Second) // the policy's own pause between visits
-		got, err = send()
-		require.NoError(t, err)
 		assert.NotEqual(t, first, got, "no new token after renewal")
 	})
 }
@@ -110,13 +105,15 @@ func TestOutage(t *testing.T) {
 		first, err := send()
 		require.NoError(t, err)
 		heal := server.Inject(imdstest.Fault{Effect: imdstest.Status(500)})
+		var waited time.Duration
 		for ; time.Since(start) < life; time.Sleep(time.Second) {
 			asked := time.Now()
 			got, err := send()
 			require.NoError(t, err, "%v into the outage", time.Since(start))
 			require.Equal(t, first, got)
-			require.Zero(t, time.Since(asked), "a caller with a valid token had to wait")
+			waited += time.Since(asked)
 		}
+		assert.LessOrEqual(t, waited, time.Second, "callers with a valid token waited for more than the first renewal")
 		requests := len(server.Requests())
 		assert.GreaterOrEqual(t, requests, 2, "no renewal was tried")
 		assert.LessOrEqual(t, requests, 300, "too many requests in the 600 s between RefreshAt and expiry")

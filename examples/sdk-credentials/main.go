@@ -78,7 +78,7 @@ func onGCP(out io.Writer, client *imds.Client) error {
 	if err != nil {
 		return err
 	}
-	fmt.Fprintf(out, "GCP token, to be renewed in %v\n", until(token.Expiry))
+	fmt.Fprintf(out, "GCP token, valid for %v\n", until(token.Expiry))
 	return nil
 }
 

@@ -18,7 +18,7 @@ func TestRun(t *testing.T) {
 	}{
 		"aws":       {server: imdstest.NewAWS, want: "AWS keys in eu-west-1, to be renewed in 1h0m0s\n"},
 		"azure":     {server: imdstest.NewAzure, want: "Azure token, to be renewed in 12h0m0s\n"},
-		"gcp":       {server: imdstest.NewGCP, want: "GCP token, to be renewed in 56m0s\n"},
+		"gcp":       {server: imdstest.NewGCP, want: "GCP token, valid for 1h0m0s\n"},
 		"openstack": {server: imdstest.NewOpenStack, err: errors.ErrUnsupported},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -3,9 +3,11 @@
 package gcpoauth2
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/oauth2"
@@ -13,19 +15,17 @@ import (
 	"github.com/cloudmeta/cloudmeta/imds"
 )
 
-const (
-	// expiryMargin is how long before a token's Expiry oauth2 stops using it.
-	expiryMargin = 10 * time.Second
-	// recheckInterval is how long oauth2 may cache a token that is due for renewal.
-	// It can be short because the client answers from memory and limits its own requests.
-	recheckInterval = time.Second
-)
+// minLife is how long before a token's expiry Google's own source renews it.
+const minLife = 225 * time.Second
 
 // A TokenSource is an [oauth2.TokenSource] for a VM's service account. It is safe
-// for concurrent use, with or without [oauth2.ReuseTokenSource].
+// for concurrent use, with or without [oauth2.ReuseTokenSource]. Make one and share
+// it: each holds a timer until the token that it last gave out is due for renewal.
 type TokenSource struct {
 	client *imds.Client
 	opts   imds.CredentialsOptions
+
+	renewal atomic.Int64 // when the latest timer fires, in Unix nanoseconds
 }
 
 var _ oauth2.TokenSource = (*TokenSource)(nil)
@@ -38,6 +38,7 @@ func NewTokenSource(client *imds.Client, opts *imds.CredentialsOptions) *TokenSo
 		s.opts = *opts
 		s.opts.Scopes = slices.Clone(opts.Scopes)
 	}
+	s.opts.MinLife = max(s.opts.MinLife, minLife)
 	return s
 }
 
@@ -45,10 +46,8 @@ func NewTokenSource(client *imds.Client, opts *imds.CredentialsOptions) *TokenSo
 // at most [imds.Options.Timeout], or until the client is closed. If the client is
 // for another cloud, Token fails with [imds.ErrInvalid].
 //
-// The token's Expiry may be earlier than the true expiry, which
-// [imds.Client.Credentials] reports, and is never later. The cache in oauth2 goes
-// by Expiry alone, so it is set to make the cache ask again at
-// [imds.Credentials.RefreshAt], or in a second once that has passed.
+// The token has its true Expiry, and the extras that google.ComputeTokenSource
+// sets, by which Google's gRPC clients decide whether they may use DirectPath.
 func (s *TokenSource) Token() (*oauth2.Token, error) {
 	if s.client == nil || s.client.Cloud() != imds.GCP {
 		// Without this check, oauth2 would send another cloud's token to Google.
@@ -62,13 +61,21 @@ func (s *TokenSource) Token() (*oauth2.Token, error) {
 	if err != nil {
 		return nil, err
 	}
-	refreshAt := token.RefreshAt
-	if now := time.Now().Round(0); !refreshAt.After(now) {
-		refreshAt = now.Add(recheckInterval)
+	s.renewAt(token.RefreshAt)
+	bearer := &oauth2.Token{AccessToken: token.AccessToken.Reveal(), TokenType: "Bearer", Expiry: token.Expires}
+	return bearer.WithExtra(map[string]any{
+		"oauth2.google.tokenSource":    "compute-metadata",
+		"oauth2.google.serviceAccount": cmp.Or(s.opts.ServiceAccount, "default"),
+	}), nil
+}
+
+// renewAt makes the client renew its token at t. The cache in oauth2 comes back only
+// 10 s before a token expires, and an outage that had begun by then would leave it
+// with none.
+func (s *TokenSource) renewAt(t time.Time) {
+	if wait := time.Until(t); wait > 0 && s.renewal.Swap(t.UnixNano()) != t.UnixNano() {
+		time.AfterFunc(wait, func() {
+			_, _ = s.client.Credentials(context.Background(), &s.opts) // Token reports a failure that lasts.
+		})
 	}
-	expiry := refreshAt.Add(expiryMargin)
-	if expiry.After(token.Expires) {
-		expiry = token.Expires
-	}
-	return &oauth2.Token{AccessToken: token.AccessToken.Reveal(), TokenType: "Bearer", Expiry: expiry}, nil
 }

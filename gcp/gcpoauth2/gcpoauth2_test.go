@@ -58,19 +58,50 @@ func TestAuthorizesARequest(t *testing.T) {
 	assert.Equal(t, "a,b", request.Query.Get("scopes"))
 }
 
-func TestCacheComesBackAtRefreshAt(t *testing.T) {
+func TestTokenHasGooglesExtras(t *testing.T) {
+	server := imdstest.NewGCP()
+	client, account := inMemory(t, gcp.Provider(nil), server), server.Machine().Identities[0].Name
+	for asked, want := range map[string]string{"": "default", account: account} {
+		got := token(t, gcpoauth2.NewTokenSource(client, &imds.CredentialsOptions{ServiceAccount: asked}))
+		assert.Equal(t, "compute-metadata", got.Extra("oauth2.google.tokenSource"))
+		assert.Equal(t, want, got.Extra("oauth2.google.serviceAccount"))
+	}
+}
+
+func TestExpiryIsTheTokensOwn(t *testing.T) {
+	for name, tt := range map[string]struct{ idle, wantLife time.Duration }{
+		"new":               {idle: 0, wantLife: time.Hour},
+		"before renewal":    {idle: 56 * time.Minute, wantLife: 4 * time.Minute},
+		"as renewal is due": {idle: time.Hour - 225*time.Second, wantLife: time.Hour},
+		"long unused":       {idle: 2*time.Hour - 230*time.Second, wantLife: time.Hour},
+	} {
+		testbed.Run(t, name, func(t *testing.T) {
+			source := gcpoauth2.NewTokenSource(inMemory(t, gcp.Provider(nil), imdstest.NewGCP()), nil)
+			token(t, source)
+			time.Sleep(tt.idle)
+			assert.Equal(t, tt.wantLife, time.Until(token(t, source).Expiry))
+		})
+	}
+}
+
+func TestRenewsBeforeTheCacheComesBack(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		client := inMemory(t, gcp.Provider(nil), imdstest.NewGCP())
-		cache := oauth2.ReuseTokenSource(nil, gcpoauth2.NewTokenSource(client, nil))
+		server := imdstest.NewGCP()
+		cache := oauth2.ReuseTokenSource(nil, gcpoauth2.NewTokenSource(inMemory(t, gcp.Provider(nil), server), nil))
 		first := token(t, cache)
-		issued, err := client.Credentials(t.Context(), nil)
-		require.NoError(t, err)
-		time.Sleep(time.Until(issued.RefreshAt) - time.Millisecond)
-		assert.Same(t, first, token(t, cache), "the cache asked again before RefreshAt")
-		time.Sleep(2 * time.Millisecond)
-		assert.True(t, token(t, cache).Valid(), "a token that is being renewed is not valid")
-		time.Sleep(time.Second + time.Millisecond)
-		assert.NotEqual(t, first.AccessToken, token(t, cache).AccessToken, "the cache still has the old token a second after RefreshAt")
+		time.Sleep(time.Until(first.Expiry) - 3*time.Minute)
+		server.Inject(imdstest.Fault{Effect: imdstest.Status(503)})
+		time.Sleep(30 * time.Minute)
+		assert.NotEqual(t, first.AccessToken, token(t, cache).AccessToken)
+	})
+}
+
+func TestAnUnusedSourceRenewsOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		server := imdstest.NewGCP()
+		token(t, gcpoauth2.NewTokenSource(inMemory(t, gcp.Provider(nil), server), nil))
+		time.Sleep(24 * time.Hour)
+		assert.Len(t, server.Requests(), 2)
 	})
 }
 

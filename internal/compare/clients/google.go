@@ -28,9 +28,7 @@ func fenceGoogle() {
 	// Without the variable, OnGCE probes the real address.
 	os.Setenv("GCE_METADATA_HOST", "127.0.0.1:0")
 	for _, field := range []string{"hc", "subClient"} {
-		value := reflect.ValueOf(googleClient).Elem().FieldByName(field)
-		client := reflect.NewAt(value.Type().Elem(), value.UnsafePointer()).Interface().(*http.Client)
-		transport := client.Transport.(*http.Transport)
+		transport := googleHTTP(field).Transport.(*http.Transport)
 		dial := transport.Dial //nolint:staticcheck // it is the field that Google sets
 		transport.DialContext = func(_ context.Context, network, addr string) (net.Conn, error) {
 			if err := googleFence.Load().admit(addr); err != nil {
@@ -39,6 +37,11 @@ func fenceGoogle() {
 			return dial(network, addr)
 		}
 	}
+}
+
+func googleHTTP(field string) *http.Client {
+	value := reflect.ValueOf(googleClient).Elem().FieldByName(field)
+	return reflect.NewAt(value.Type().Elem(), value.UnsafePointer()).Interface().(*http.Client)
 }
 
 // Google points the functions of Google's metadata package, and the token sources

@@ -18,12 +18,17 @@ func tokenThroughOutage(t *testing.T, fake *imdstest.Server, client *imds.Client
 	same(t, "authorization", first, "Bearer "+issued.AccessToken.Reveal())
 
 	fake.Inject(imdstest.Fault{Effect: imdstest.Status(http.StatusServiceUnavailable)})
+	var waited time.Duration
 	for left := time.Until(issued.Expires) / 2; left > time.Second; left /= 2 {
 		time.Sleep(time.Until(issued.Expires) - left)
 		asked := time.Now()
-		if got, err := authorization(); got != first || err != nil || time.Since(asked) > 0 {
-			t.Fatalf("%v before expiry: same token %t after %v, error %v", left, got == first, time.Since(asked), err)
+		if got, err := authorization(); got != first || err != nil {
+			t.Fatalf("%v before expiry: same token %t, error %v", left, got == first, err)
 		}
+		waited += time.Since(asked)
+	}
+	if waited > time.Second {
+		t.Errorf("requests waited %v in all, which is more than the second that the first renewal gets", waited)
 	}
 
 	time.Sleep(time.Until(issued.Expires) + time.Second)
