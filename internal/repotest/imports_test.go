@@ -26,7 +26,7 @@ func layer(path string) (rank int, siblings bool) {
 		return 2, false
 	case path == "imds/kit":
 		return 3, false
-	case slices.Contains(providers, path), path == "imds/imdstest":
+	case slices.Contains(providers, path), path == "imds/imdstest", path == "handler":
 		return 4, false
 	case path == ".":
 		return 5, false
@@ -62,7 +62,7 @@ func TestImportsRunOneWay(t *testing.T) {
 func TestAProgramLinksOnlyWhatItUses(t *testing.T) {
 	all := packages(t)
 	allowed := []string{"", module, "github.com/cenkalti/backoff/v4", "golang.org/x/sync"}
-	for _, name := range append([]string{".", "imds", "imds/imdstest"}, providers...) {
+	for _, name := range append([]string{".", "handler", "imds", "imds/imdstest"}, providers...) {
 		deps := all[strings.TrimSuffix(module+"/"+name, "/.")].Deps
 		if len(deps) == 0 {
 			t.Errorf("no package %s", name)
