@@ -21,7 +21,7 @@ type cachedRead[T any] struct {
 	// immutable is set if the value does not change, so that the local source is as
 	// good as the service.
 	immutable bool
-	// optional is set if ErrNotFound is news about the value, and not a failure.
+	// optional is set if ErrNotFound is an answer, which evicts the cached value.
 	optional bool
 }
 
@@ -53,7 +53,7 @@ func (r cachedRead[T]) getUncached(ctx context.Context, c *Client) (T, error) {
 		}
 		return c.localOrService(ctx, w, s)
 	})
-	if err := c.awaitRefresh(ctx, refresh, grace); err != nil {
+	if err := c.awaitRefresh(ctx, refresh, staleWait); err != nil {
 		return zero, c.wrapError(r.op, err)
 	}
 	// The new value may be from this refresh, or from one that ended just before it.

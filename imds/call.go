@@ -20,7 +20,7 @@ type call struct {
 
 func (cl call) key() flight.Key { return flight.Key{Class: cl.class.name, Op: cl.op, Arg: cl.arg} }
 
-// asWork makes a call's work of one of a provider's functions, which may be nil.
+// asWork adapts one of a provider's functions, which may be nil, to call.work.
 func asWork[T any](read func(context.Context, *Conn) (T, error)) func(context.Context, *Conn) (any, error) {
 	if read == nil {
 		return nil
@@ -49,8 +49,8 @@ type waiter struct {
 	onChange func(flight.Request)
 }
 
-// budgetOf returns how long a call may take.
-func (c *Client) budgetOf(ctx context.Context) time.Duration {
+// timeLeft returns how long a call may take.
+func (c *Client) timeLeft(ctx context.Context) time.Duration {
 	if deadline, ok := ctx.Deadline(); ok {
 		return time.Until(deadline)
 	}
@@ -84,7 +84,7 @@ func (w waiter) reporting(onTrouble func(error)) waiter {
 // result. With an error, it may return a partial value.
 func (c *Client) do(ctx context.Context, w waiter, cl call) (any, error) {
 	// A limiter that is backing off protects the service already.
-	if cl.class.gated && !cl.class.limiter.BackingOff() {
+	if cl.class.refusedWhenOpen && !cl.class.limiter.BackingOff() {
 		done, cause := cl.class.breaker.Admit(cl.key())
 		if cause != nil {
 			e := c.wrapError(cl.op, cause)
@@ -100,11 +100,11 @@ func (c *Client) do(ctx context.Context, w waiter, cl call) (any, error) {
 	return value, nil
 }
 
-// share joins the call's flight, or starts it, and waits for the result. Caller is
+// share joins the call's flight, or starts it, and waits for the result. BreakerKey is
 // the call that the breaker holds responsible for the flight's failures.
-func (c *Client) share(ctx context.Context, w waiter, cl call, caller flight.Key) (_ any, err error) {
+func (c *Client) share(ctx context.Context, w waiter, cl call, breakerKey flight.Key) (_ any, err error) {
 	f := c.flights.Join(ctx, cl.key(), func(ctx context.Context, f *flight.Flight) (any, error) {
-		return cl.work(ctx, &Conn{client: c, op: cl.op, class: cl.class, caller: caller, flight: f})
+		return cl.work(ctx, &Conn{client: c, op: cl.op, class: cl.class, breakerKey: breakerKey, flight: f})
 	})
 	if f == nil {
 		return nil, ErrClosed
@@ -138,9 +138,9 @@ func (c *Client) await(ctx context.Context, w waiter, f *flight.Flight) (any, er
 		if w.deadline != nil {
 			deadline := w.deadline(p)
 			switch own, _ := ctx.Deadline(); {
-			case !p.Request.Resume.Before(deadline): // The next attempt would come too late.
+			case !p.Request.NextAttemptAt.Before(deadline): // The next attempt would come too late.
 				return p.Partial, explain(p.Request, nil)
-			case deadline.Equal(own): // The context will say when.
+			case deadline.Equal(own): // The context ends then, so no timer is needed.
 			case time.Until(deadline) <= 0:
 				return p.Partial, explain(p.Request, ErrTimeout)
 			default:
@@ -175,20 +175,28 @@ func (c *Client) resultOf(f *flight.Flight) (any, error) {
 	return value, e
 }
 
-var errPaced = fmt.Errorf("%w: waiting to stay under the service's rate limit", ErrThrottled)
-
-// explain says why a request has no answer yet. End is what ended the wait, or nil.
-func explain(r flight.Request, end error) *Error {
-	e := &Error{Path: r.Path, Err: end}
+// awaitShared runs a call from inside another, as when a read needs the session
+// token. The outer call's waiters see the inner call's trouble as their own. If
+// giveUp is set, the wait ends as soon as it returns true.
+func (conn *Conn) awaitShared(ctx context.Context, cl call, giveUp func(flight.Request) bool) (any, error) {
+	t := conn.track()
+	defer t.end(ctx)
+	waitCtx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	var failure error
+	value, err := conn.client.share(waitCtx, waiter{onChange: func(inner flight.Request) {
+		inner.AnsweredAt = time.Time{} // A token, for one, does not show that reads work.
+		t.update(func(r *flight.Request) { *r = inner })
+		if giveUp != nil && failure == nil && giveUp(inner) {
+			failure = explain(inner, nil)
+			cancel()
+		}
+	}}, cl, conn.breakerKey)
 	switch {
-	case r.Cause != nil:
-		e = toError(r.Cause)
-		e.Err = joinCauses(e.Err, end)
-	case r.Paced:
-		e.Err = joinCauses(errPaced, end)
-	case end == nil:
-		e.Err = ErrTimeout
+	case err == nil:
+		conn.flight.NoteAnswer()
+	case failure != nil:
+		err = failure
 	}
-	e.Attempts = max(e.Attempts, r.Attempts)
-	return e
+	return value, err
 }

@@ -20,17 +20,17 @@ type requestClass struct {
 	// it while they fail, unless the budget pays for an early retry.
 	pollInterval time.Duration
 
-	// Every class with a breaker reports its successes. Only a gated one also
-	// reports its failures, and has its calls refused while the breaker is open.
-	breaker *breaker.Breaker[flight.Key]
-	gated   bool
+	// Every class with a breaker reports its successes. Only one that is refusedWhenOpen
+	// also reports its failures.
+	breaker         *breaker.Breaker[flight.Key]
+	refusedWhenOpen bool
 
 	limiter  *pace.Limiter
 	priority pace.Priority
 	slots    *pace.Slots
 
 	latency   pace.Latency
-	throttled atomic.Pointer[throttling] // the latest Retry-After, in a gated class
+	throttled atomic.Pointer[throttling] // the latest Retry-After, in a class of calls
 }
 
 // throttling is a 429 that asked for a pause.
@@ -64,15 +64,15 @@ func (c *Client) newRequestClasses() requestClasses {
 	pollLimiter := p.Rate.newLimiter(reserve)
 	limiter, slots := pollLimiter, pace.NewSlots(p.Rate.InFlight)
 	if o.Rate != nil {
-		limiter, slots = o.Rate.newLimiter(0), pace.NewSlots(o.Rate.InFlight) // However low, it slows no poll.
+		limiter, slots = o.Rate.newLimiter(0), pace.NewSlots(o.Rate.InFlight) // Options.Rate limits calls, not polls.
 		if *o.Rate == (Rate{}) {
 			pollLimiter, p.CredentialsRate = nil, Rate{}
 		}
 	}
-	gated := func(name string) *requestClass {
-		return &requestClass{name: name, policy: callPolicy, breaker: breaker.New[flight.Key](o.BreakAfter), gated: true, limiter: limiter, slots: slots}
+	forCalls := func(name string) *requestClass {
+		return &requestClass{name: name, policy: callPolicy, breaker: breaker.New[flight.Key](o.BreakAfter), refusedWhenOpen: true, limiter: limiter, slots: slots}
 	}
-	metadata, credentials := gated("metadata"), gated("credentials")
+	metadata, credentials := forCalls("metadata"), forCalls("credentials")
 	if rate := p.CredentialsRate; rate != (Rate{}) {
 		credentials.limiter, credentials.slots = rate.newLimiter(0), pace.NewSlots(rate.InFlight)
 	}
@@ -105,7 +105,7 @@ func (c *Client) newPollClass(interval time.Duration) *requestClass {
 }
 
 func (r Rate) newLimiter(reserve int) *pace.Limiter {
-	return pace.NewLimiter(pace.Config{Requests: r.Requests, Per: r.Per, Reserve: reserve, Optional: r.Optional})
+	return pace.NewLimiter(pace.Config{Requests: r.Requests, Per: r.Per, Reserve: reserve, OnlyAfter429: r.Optional})
 }
 
 // usualLatency is how long the class's requests have lately taken. Each class has

@@ -1,24 +1,21 @@
 package imds
 
 import (
-	"context"
-	"fmt"
 	"io/fs"
-	"time"
 
-	"github.com/cloudmeta/cloudmeta/imds/internal/cache"
 	"github.com/cloudmeta/cloudmeta/imds/internal/flight"
 	"github.com/cloudmeta/cloudmeta/imds/internal/session"
 )
 
-// A Conn is a provider's link to its client during one call. It is safe for
-// concurrent use, and must not be kept after the call returns.
+// A Conn is a provider's link to its client during one call, and not a network
+// connection. It is safe for concurrent use, and must not be kept after the call
+// returns.
 type Conn struct {
-	client *Client
-	op     string
-	class  *requestClass
-	caller flight.Key // the call that the breaker holds responsible for failures
-	flight *flight.Flight
+	client     *Client
+	op         string
+	class      *requestClass
+	breakerKey flight.Key // the call that the breaker holds responsible for failures
+	flight     *flight.Flight
 
 	silence         *session.SilenceDetector // set while asking for a session token
 	retryNoIdentity bool
@@ -29,76 +26,4 @@ type Conn struct {
 // been pointed at another endpoint.
 func (conn *Conn) Host() (root fs.FS, ok bool) {
 	return conn.client.options.Host, conn.client.options.Endpoint == ""
-}
-
-// Shared is for providers. It returns a value that several of their calls need. It
-// calls fetch unless the client has a value for key that is newer than maxAge, and
-// calls that overlap share one fetch. Errors are not kept.
-//
-// A negative maxAge is for a fact that never changes: the first value stored is
-// kept for the client's life. Any other is cut to the shortest lifetime in
-// [CacheOptions]. A key must always be used with the same type, and callers
-// must not change the value.
-func Shared[T any](ctx context.Context, conn *Conn, key string, maxAge time.Duration, fetch func(context.Context, *Conn) (T, error)) (T, error) {
-	value, err := conn.sharedValue(ctx, key, maxAge, asWork(fetch))
-	t, ok := value.(T)
-	if err == nil && !ok && value != nil {
-		err = fmt.Errorf("%w: shared key %q holds a %T, not a %T", ErrInvalid, key, value, t)
-	}
-	return t, err
-}
-
-func (conn *Conn) sharedValue(ctx context.Context, key string, maxAge time.Duration, fetch func(context.Context, *Conn) (any, error)) (any, error) {
-	cell, lifetimes := conn.client.shared.Cell([]byte(key)), conn.client.options.Cache
-	forever, current := maxAge < 0, cell.Fresh
-	if forever {
-		current = cell.Load
-	}
-	if e := current(); e != nil {
-		return e.Value, nil
-	}
-	// The flight is named after the key alone, so that different calls share it.
-	return conn.awaitShared(ctx, call{op: "shared", arg: key, class: conn.class, work: func(ctx context.Context, inner *Conn) (any, error) {
-		if e := current(); e != nil {
-			return e.Value, nil // Another flight ended just before this one began.
-		}
-		inner.op = conn.op
-		value, err := fetch(ctx, inner)
-		if err != nil {
-			return nil, err
-		}
-		e := &cache.Entry[any]{Value: value, RefreshAt: time.Now().Add(min(maxAge, lifetimes.Instance, lifetimes.Network, lifetimes.Tags))}
-		if !forever {
-			cell.Store(e)
-		} else if !cell.StoreIfEmpty(e) {
-			value = cell.Load().Value
-		}
-		return value, nil
-	}}, nil)
-}
-
-// awaitShared runs a call from inside another, as when a read needs the session
-// token. The outer call's waiters see the inner call's trouble as their own. If
-// giveUp is set, the wait ends as soon as it returns true.
-func (conn *Conn) awaitShared(ctx context.Context, cl call, giveUp func(flight.Request) bool) (any, error) {
-	t := conn.track()
-	defer t.end(ctx)
-	waitCtx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	var failure error
-	value, err := conn.client.share(waitCtx, waiter{onChange: func(inner flight.Request) {
-		inner.AnsweredAt = time.Time{} // A token, for one, does not show that reads work.
-		t.update(func(r *flight.Request) { *r = inner })
-		if giveUp != nil && failure == nil && giveUp(inner) {
-			failure = explain(inner, nil)
-			cancel()
-		}
-	}}, cl, conn.caller)
-	switch {
-	case err == nil:
-		conn.flight.NoteAnswer()
-	case failure != nil:
-		err = failure
-	}
-	return value, err
 }

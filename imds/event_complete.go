@@ -14,7 +14,7 @@ const longestPreemptNotice = 10 * time.Minute
 
 // completeEvents fills in what a provider leaves to the client: each event's feed,
 // ID and first sighting, and what its time means on this machine's clock.
-func (c *Client) completeEvents(feed string, read, known []Event, justAppeared bool) []Event {
+func (c *Client) completeEvents(feed string, read, known []Event, readRecently bool) []Event {
 	if len(read) == 0 {
 		return nil
 	}
@@ -32,7 +32,7 @@ func (c *Client) completeEvents(feed string, read, known []Event, justAppeared b
 		switch {
 		case e.Estimated && seen: // An estimate counts from the poll, so only the first is right.
 			e.NotBefore, e.Estimated = old.NotBefore, old.Estimated
-		case e.Estimated && !justAppeared: // It may have been there for any length of time.
+		case e.Estimated && !readRecently: // It may have been there for any length of time.
 			e.NotBefore, e.Estimated = time.Time{}, false
 		case e.Estimated, e.NotBefore.IsZero():
 		case offsetKnown:

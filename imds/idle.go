@@ -12,7 +12,8 @@ import (
 
 // Some feeds answer 404 when they have no event. A proxy that hides everything
 // answers 404 too. This file tells the two apart, by having Provider.Vouch read a
-// path that always exists.
+// path that always exists. Only a 404 on that path makes the feed's 404 a failure:
+// if the path is merely broken or slow, the feed is believed.
 
 const (
 	// A proof is renewed in the background before it expires, so that no poll waits.
@@ -27,15 +28,16 @@ const (
 	proofWithin = 500 * time.Millisecond
 )
 
-// An idleProof is the verdict on whether a feed's 404 means "no event".
-type idleProof struct {
-	hidden      error     // if set, it does not, and this is why
+// An idleVerdict says whether a feed's 404 means "no event".
+type idleVerdict struct {
+	hidden      error     // why a 404 cannot be trusted, or nil
 	hiddenSince time.Time // when the path was first found hidden
 	assumed     bool      // the path could not be read, which is no reason to doubt a feed
 }
 
 // readConfirmingIdle polls a feed, and decides whether a 404 means that it is idle.
-// A served event needs no proof. A 404 that would remove events needs a new one.
+// A served event needs no proof. A 404 that would remove events makes Vouch run
+// again, and is believed unless that finds its path hidden too.
 func (c *Client) readConfirmingIdle(ctx context.Context, conn *Conn, f *feed, hasEvents bool) feeds.Reading[Event] {
 	read := func() (_ feeds.Reading[Event], notFound bool) {
 		events, err := f.Poll(ctx, conn)
@@ -50,9 +52,9 @@ func (c *Client) readConfirmingIdle(ctx context.Context, conn *Conn, f *feed, ha
 		return r
 	}
 
-	proof := c.idleProof.Load()
+	verdict := c.idleVerdict.Load()
 	switch {
-	case proof == nil || time.Until(proof.Expires) <= 0 || hasEvents && proof.Value.hidden == nil:
+	case verdict == nil || time.Until(verdict.Expires) <= 0 || hasEvents && verdict.Value.hidden == nil:
 		bounded, cancel := context.WithTimeout(ctx, max(proofWithin, 2*c.usualLatency(f.class)))
 		defer cancel()
 		err := c.vouch(bounded, waiter{}, conn.op)
@@ -60,17 +62,17 @@ func (c *Client) readConfirmingIdle(ctx context.Context, conn *Conn, f *feed, ha
 			return feeds.Reading[Event]{Err: ctx.Err()}
 		}
 		// The first 404 may be from before a recovery, so only a new one counts.
-		if proof = c.storeIdleProof(err); proof.Value.hidden == nil {
+		if verdict = c.storeIdleVerdict(err); verdict.Value.hidden == nil {
 			if r, notFound = read(); !notFound {
 				return r
 			}
 		}
-	case time.Until(proof.RefreshAt) <= 0:
-		c.refreshInBackground(ctx, &c.idleProof, 0, func(ctx context.Context, w waiter) (any, error) {
-			return c.storeIdleProof(c.vouch(ctx, w, conn.op)), nil
+	case time.Until(verdict.RefreshAt) <= 0:
+		c.refreshInBackground(ctx, &c.idleVerdict, 0, func(ctx context.Context, w waiter) (any, error) {
+			return c.storeIdleVerdict(c.vouch(ctx, w, conn.op)), nil
 		})
 	}
-	return feeds.Reading[Event]{Err: proof.Value.hidden, Assumed: proof.Value.assumed}
+	return feeds.Reading[Event]{Err: verdict.Value.hidden, Assumed: verdict.Value.assumed}
 }
 
 func (c *Client) vouch(ctx context.Context, w waiter, op string) error {
@@ -80,29 +82,29 @@ func (c *Client) vouch(ctx context.Context, w waiter, op string) error {
 	return err
 }
 
-// storeIdleProof turns the outcome of Provider.Vouch into a verdict. Once the path
+// storeIdleVerdict turns the outcome of Provider.Vouch into a verdict. Once the path
 // has been found hidden, it stays so until it has been read.
-func (c *Client) storeIdleProof(err error) *cache.Entry[idleProof] {
+func (c *Client) storeIdleVerdict(err error) *cache.Entry[idleVerdict] {
 	now := time.Now()
-	proof := idleProof{hiddenSince: now}
-	if old := c.idleProof.Load(); old != nil && err != nil && old.Value.hidden != nil {
-		proof = old.Value
+	verdict := idleVerdict{hiddenSince: now}
+	if old := c.idleVerdict.Load(); old != nil && err != nil && old.Value.hidden != nil {
+		verdict = old.Value
 	}
 	switch {
 	case errors.Is(err, ErrNotFound):
 		e := toError(err)
 		e.Err = fmt.Errorf("%w: even a path that always exists is hidden", ErrDenied)
-		proof.hidden = e
+		verdict.hidden = e
 	case errors.Is(err, errors.ErrUnsupported):
-		proof.hidden = err
+		verdict.hidden = err
 	}
 
-	entry := &cache.Entry[idleProof]{Value: proof, RefreshAt: now.Add(proofRenewedAfter), Expires: now.Add(proofValidFor)}
-	if proof.hidden != nil {
-		entry.Expires = now.Add(min(max(now.Sub(proof.hiddenSince), minHiddenFor), maxHiddenFor))
+	entry := &cache.Entry[idleVerdict]{Value: verdict, RefreshAt: now.Add(proofRenewedAfter), Expires: now.Add(proofValidFor)}
+	if verdict.hidden != nil {
+		entry.Expires = now.Add(min(max(now.Sub(verdict.hiddenSince), minHiddenFor), maxHiddenFor))
 	} else if err != nil {
 		entry.Value.assumed, entry.RefreshAt = true, now.Add(proofRetriedAfter)
 	}
-	c.idleProof.Store(entry)
+	c.idleVerdict.Store(entry)
 	return entry
 }

@@ -44,7 +44,7 @@ func (c *Client) localOrService(ctx context.Context, w waiter, s sources) (any, 
 	}
 	var local, service result
 	var triedLocal atomic.Bool
-	policy := retry.Policy{MaxAttempts: 2, MinDelay: time.Nanosecond, Hedge: max(min(grace, c.budgetOf(ctx)/2), time.Nanosecond)}
+	policy := retry.Policy{MaxAttempts: 2, MinDelay: time.Nanosecond, Hedge: max(min(staleWait, c.timeLeft(ctx)/2), time.Nanosecond)}
 	winner, err := retry.Do(ctx, policy, func(ctx context.Context) (result, error) {
 		r, cl, w := &service, s.service, w
 		if !triedLocal.Swap(true) {
@@ -64,7 +64,7 @@ func (c *Client) localOrService(ctx context.Context, w waiter, s sources) (any, 
 }
 
 // fallBackToLocal is for a value that can change, when nothing is cached and the
-// service has not answered within the grace. Refresh is the call to the service.
+// service has not answered within staleWait. Refresh is the call to the service.
 func (c *Client) fallBackToLocal(ctx context.Context, w waiter, s sources, refresh *cache.Refresh, joined time.Time) (any, error) {
 	// A refresh that began before this call has not had all of the caller's time.
 	if !refresh.Finished() || refresh.Started.Before(joined) || refresh.Err() == nil {

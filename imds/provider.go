@@ -147,8 +147,8 @@ type Session struct {
 	// Open must return a token of printable text, and when it expires. Its own
 	// requests carry none, and only one Open serves all callers.
 	Open func(context.Context, *Conn) (token Secret, expires time.Time, err error)
-	// Fallback, if set, is asked whether requests can go without a token. Nil means
-	// yes, for five minutes or until a 401.
+	// Fallback, if set, is asked whether requests can go without a token. Returning
+	// nil means yes, for five minutes or until a 401.
 	//
 	// Cause matches ErrDenied if Open was refused. It matches ErrTimeout if Open's
 	// request reached the service and is still unanswered. In that case Open carries

@@ -11,14 +11,14 @@ import (
 	"github.com/cloudmeta/cloudmeta/imds/internal/flight"
 )
 
-// grace is how long a caller waits for a better answer when it already has one.
-const grace = time.Second
+// staleWait is how long a caller waits for a better answer when it already has one.
+const staleWait = time.Second
 
 var errSlowRefresh = fmt.Errorf("%w: the refresh is still under way", ErrTimeout)
 
 // A refreshable is a cache cell of any type.
 type refreshable interface {
-	Refresh(budget time.Duration) (*cache.Refresh, bool)
+	Refresh(timeLimit time.Duration) (*cache.Refresh, bool)
 }
 
 // A refreshFunc gets a new value for a cell, and stores it. With an error, it may
@@ -33,7 +33,7 @@ func (c *Client) asRefresh(cl call) refreshFunc {
 // refreshInBackground returns the cell's refresh. It starts one unless one is
 // running, or failed less than pause ago.
 func (c *Client) refreshInBackground(ctx context.Context, cell refreshable, pause time.Duration, refresh refreshFunc) *cache.Refresh {
-	r, started := cell.Refresh(max(c.budgetOf(ctx), c.options.Timeout))
+	r, started := cell.Refresh(max(c.timeLeft(ctx), c.options.Timeout))
 	if !started {
 		return r
 	}
@@ -73,13 +73,13 @@ func (c *Client) refreshDeadline(r *cache.Refresh, p flight.Progress) time.Time 
 	if policy := c.options.Retry; p.Request.Cause != nil || policy.MaxAttempts > 0 || policy.Hedge < 0 {
 		return since.Add(c.options.Timeout)
 	}
-	return since.Add(r.Budget())
+	return since.Add(r.TimeLimit())
 }
 
 // awaitRefresh waits until the refresh ends or has run for limit, but never for
 // more than half of the caller's time. It fails only if the call cannot go on.
 func (c *Client) awaitRefresh(ctx context.Context, r *cache.Refresh, limit time.Duration) error {
-	if wait := min(limit-time.Since(r.Started), c.budgetOf(ctx)/2); wait > 0 {
+	if wait := min(limit-time.Since(r.Started), c.timeLeft(ctx)/2); wait > 0 {
 		select {
 		case <-r.Done():
 		case <-time.After(wait):

@@ -84,7 +84,7 @@ func (f *fetch) honorEarlierThrottling(ctx context.Context) error {
 	if t == nil || time.Until(t.until) <= 0 || f.tracker.request.State().Attempts > 0 {
 		return nil
 	}
-	f.tracker.update(func(r *flight.Request) { r.Cause, r.Paced, r.Resume = t.cause, true, t.until })
+	f.tracker.update(func(r *flight.Request) { r.Cause, r.Paced, r.NextAttemptAt = t.cause, true, t.until })
 	defer f.tracker.update(func(r *flight.Request) { r.Cause = nil })
 	return retry.PauseHedge(ctx, func() error { return pace.Sleep(ctx, time.Until(t.until)) })
 }
@@ -96,7 +96,7 @@ func (f *fetch) waitForRateLimit(ctx context.Context) (sendCtx context.Context, 
 	onWait := func(until time.Time) {
 		// A request that has been sent before is waiting for the service, not for us.
 		if f.tracker.request.State().Attempts == 0 {
-			f.tracker.update(func(r *flight.Request) { r.Paced, r.Resume = true, until })
+			f.tracker.update(func(r *flight.Request) { r.Paced, r.NextAttemptAt = true, until })
 		}
 	}
 	err = retry.PauseHedge(ctx, func() (err error) {

@@ -29,15 +29,15 @@ func (conn *Conn) sessionToken(ctx context.Context) (*session.Token, error) {
 	open := call{op: "session", class: c.classes.token, work: asWork(c.openSession)}
 	state, token := c.session.Current()
 	if state != session.Missing {
-		if c.session.Cell.Fresh() == nil {
-			c.refreshInBackground(ctx, &c.session.Cell, tokenRenewalPause, c.asRefresh(open))
+		if c.session.Fresh() == nil {
+			c.refreshInBackground(ctx, &c.session, tokenRenewalPause, c.asRefresh(open))
 		}
 		return token, nil
 	}
 	// The token request retries without limit, because polls wait for it too. So a
 	// caller with a limit counts each of its failures as an attempt.
 	countsAsAttempt := func(r flight.Request) bool {
-		return conn.class.policy.MaxAttempts > 0 && r.Resume.After(time.Now()) && r.Cause != nil
+		return conn.class.policy.MaxAttempts > 0 && r.NextAttemptAt.After(time.Now()) && r.Cause != nil
 	}
 	err := retry.PauseHedge(ctx, func() (err error) {
 		token, err = typed[*session.Token](conn.awaitShared(ctx, open, countsAsAttempt))
@@ -48,11 +48,11 @@ func (conn *Conn) sessionToken(ctx context.Context) (*session.Token, error) {
 
 // openSession connects the provider's Session to the client's.
 func (c *Client) openSession(ctx context.Context, conn *Conn) (*session.Token, error) {
-	if token := c.session.Cell.Fresh(); token != nil {
+	if token := c.session.Fresh(); token != nil {
 		return token, nil // Another flight ended just before this one began.
 	}
-	explanation := conn.track()
-	defer explanation.end(ctx)
+	fallbackTracker := conn.track()
+	defer fallbackTracker.end(ctx)
 	service := session.Service{
 		Request: func(ctx context.Context, silence *session.SilenceDetector) (session.Grant, error) {
 			watched := *conn
@@ -60,7 +60,7 @@ func (c *Client) openSession(ctx context.Context, conn *Conn) (*session.Token, e
 			return c.requestToken(ctx, &watched)
 		},
 		IsRefusal: func(err error) bool { return errors.Is(err, ErrDenied) },
-		Explain:   func(err error) { explanation.update(func(r *flight.Request) { r.Cause = toError(err) }) },
+		Explain:   func(err error) { fallbackTracker.update(func(r *flight.Request) { r.Cause = toError(err) }) },
 	}
 	if fallback := c.provider.Session.Fallback; fallback != nil {
 		service.TryWithout = func(ctx context.Context, refusal error) error {
@@ -68,10 +68,10 @@ func (c *Client) openSession(ctx context.Context, conn *Conn) (*session.Token, e
 		}
 	}
 
-	old := c.session.Cell.Load()
+	before, _ := c.session.Current()
 	token, err := c.session.Open(ctx, service)
 	conn.traceRefresh(ctx, err)
-	if err == nil && token.Value == "" && (old == nil || old.Value != "") {
+	if err == nil && token.Value == "" && before != session.Waived {
 		c.log(ctx, slog.LevelWarn, "no session token; sending requests without one", nil)
 	}
 	return token, err

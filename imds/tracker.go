@@ -11,7 +11,7 @@ import (
 )
 
 // A tracker reports how one request is going, both to the flight's waiters and to
-// the circuit breaker. Nothing else writes to either.
+// the circuit breaker. It is the only place that feeds the breaker.
 type tracker struct {
 	conn    *Conn
 	request *flight.Tracker
@@ -29,13 +29,13 @@ func (t tracker) update(edit func(*flight.Request)) {
 			t.logBreaker(slog.LevelInfo, "circuit breaker closed", nil)
 		}
 	case r.Paced: // Time spent behind our own rate limit says nothing about the service.
-	case r.InTrouble() && class.gated:
+	case r.InTrouble() && class.refusedWhenOpen:
 		e := t.conn.client.wrapError(t.conn.op, explain(r, nil))
 		failure := breaker.Failure{Since: t.since, Cause: e}
 		if e.Status != 0 {
 			failure.Path = e.Path
 		}
-		if class.breaker.Failure(t.conn.caller, failure) {
+		if class.breaker.Failure(t.conn.breakerKey, failure) {
 			t.logBreaker(slog.LevelWarn, "circuit breaker open", e)
 		}
 	}

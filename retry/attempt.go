@@ -11,9 +11,9 @@ type attempt struct {
 	context.Context
 	cancel context.CancelFunc
 
-	start   time.Time
-	queued  atomic.Int64 // time from start to the end of the last PauseHedge
-	queuing atomic.Int32 // calls of PauseHedge under way
+	start        time.Time
+	clockStart   atomic.Int64 // time from start to the end of the last PauseHedge
+	activePauses atomic.Int32
 }
 
 func newAttempt(ctx context.Context) *attempt {
@@ -31,12 +31,12 @@ func (a *attempt) Value(key any) any {
 	return a.Context.Value(key)
 }
 
-// age is how long the attempt has waited for an answer, not counting PauseHedge.
+// age is the time since the attempt began, or since its last PauseHedge ended.
 func (a *attempt) age() time.Duration {
-	if a.queuing.Load() > 0 {
+	if a.activePauses.Load() > 0 {
 		return 0
 	}
-	return time.Since(a.start) - time.Duration(a.queued.Load())
+	return time.Since(a.start) - time.Duration(a.clockStart.Load())
 }
 
 // PauseHedge calls wait with the hedge clock stopped, and restarts the clock when
@@ -45,10 +45,10 @@ func (a *attempt) age() time.Duration {
 // would only lengthen the queue. With any other context it just calls wait.
 func PauseHedge(ctx context.Context, wait func() error) error {
 	if a, ok := ctx.Value(attemptKey{}).(*attempt); ok {
-		a.queuing.Add(1)
+		a.activePauses.Add(1)
 		defer func() {
-			a.queued.Store(int64(time.Since(a.start)))
-			a.queuing.Add(-1)
+			a.clockStart.Store(int64(time.Since(a.start)))
+			a.activePauses.Add(-1)
 		}()
 	}
 	return wait()

@@ -15,7 +15,7 @@ const (
 	maxInFlight  = 3
 	thirdAfter   = time.Second
 	replaceAfter = 2 * time.Second
-	secondLives  = 7 * time.Second
+	secondMinAge = 7 * time.Second
 )
 
 // A run is one call of Do. Only Do's goroutine touches it; the attempts report
@@ -90,7 +90,13 @@ func (r *run[T]) untilNext() (wait time.Duration, more bool) {
 	case r.policy.Hedge <= 0:
 		return 0, false
 	}
-	gap := max(r.policy.Hedge, [...]time.Duration{2: thirdAfter, 3: replaceAfter}[len(r.live)])
+	gap := r.policy.Hedge
+	switch len(r.live) {
+	case 2:
+		gap = max(gap, thirdAfter)
+	case 3:
+		gap = max(gap, replaceAfter)
+	}
 	for _, a := range r.live {
 		wait = max(wait, gap-a.age())
 	}
@@ -121,7 +127,7 @@ func (r *run[T]) launchOrPostpone() {
 func (r *run[T]) launch() {
 	if len(r.live) == maxInFlight {
 		replaced := 2
-		if r.live[1].age() >= secondLives {
+		if r.live[1].age() >= secondMinAge {
 			replaced = 1
 		}
 		r.live[replaced].cancel()

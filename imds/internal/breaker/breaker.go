@@ -75,12 +75,12 @@ func (b *Breaker[K]) Admit(call K) (done func(), cause error) {
 		}
 		o.trialStart, o.lastTried = now, call
 	}
-	return func() { b.startRest(call, now) }, nil
+	return func() { b.endTrial(call, now) }, nil
 }
 
-// startRest is for a call that has ended without closing the breaker. The next
+// endTrial is for a call that has ended without closing the breaker. The next
 // trial waits a moment, unless another call is the trial now.
-func (b *Breaker[K]) startRest(call K, admitted time.Time) {
+func (b *Breaker[K]) endTrial(call K, admitted time.Time) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if o := b.openOutageLocked(); o != nil && o.affects(call) && (o.trialStart.IsZero() || o.trialStart.Equal(admitted)) {

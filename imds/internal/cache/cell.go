@@ -49,17 +49,17 @@ func (c *Cell[T]) StoreIfEmpty(e *Entry[T]) bool { return c.entry.CompareAndSwap
 // Remove empties the cell if it still holds e. A newer entry is left alone.
 func (c *Cell[T]) Remove(e *Entry[T]) { c.entry.CompareAndSwap(e, nil) }
 
-// Refresh returns the refresh for a caller who is willing to wait for budget.
+// Refresh returns the refresh for a caller who is willing to wait for timeLimit.
 // That is the latest one, if it is running or has asked for a pause. Otherwise it
 // is a new one, and started is true: the caller must then do the work, store the
 // result and call [Refresh.Finish].
-func (c *Cell[T]) Refresh(budget time.Duration) (r *Refresh, started bool) {
+func (c *Cell[T]) Refresh(timeLimit time.Duration) (r *Refresh, started bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.refresh != nil && c.refresh.join(budget) {
+	if c.refresh != nil && c.refresh.join(timeLimit) {
 		return c.refresh, false
 	}
-	r = &Refresh{Started: time.Now(), done: make(chan struct{}), budget: budget}
+	r = &Refresh{Started: time.Now(), done: make(chan struct{}), timeLimit: timeLimit}
 	if c.refresh != nil {
 		r.PreviousErr = c.refresh.Err()
 	}
@@ -68,7 +68,7 @@ func (c *Cell[T]) Refresh(budget time.Duration) (r *Refresh, started bool) {
 }
 
 // A Refresh is one effort to replace a cell's entry. The goroutine that does the
-// work writes to it, while any number of callers read it and raise its budget.
+// work writes to it, while any number of callers read it and raise its time limit.
 type Refresh struct {
 	Started time.Time
 	// PreviousErr is why the refresh before this one failed, if it did.
@@ -77,7 +77,7 @@ type Refresh struct {
 	done chan struct{}
 
 	mu         sync.Mutex
-	budget     time.Duration
+	timeLimit  time.Duration
 	err        error
 	partial    any
 	finished   bool
@@ -85,18 +85,18 @@ type Refresh struct {
 }
 
 // join reports whether the refresh still stands for new callers.
-func (r *Refresh) join(budget time.Duration) bool {
+func (r *Refresh) join(timeLimit time.Duration) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.budget = max(r.budget, budget)
+	r.timeLimit = max(r.timeLimit, timeLimit)
 	return !r.finished || time.Now().Before(r.pauseUntil)
 }
 
-// Budget returns the longest budget among the callers who asked for the refresh.
-func (r *Refresh) Budget() time.Duration {
+// TimeLimit returns the longest limit among the callers who asked for the refresh.
+func (r *Refresh) TimeLimit() time.Duration {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.budget
+	return r.timeLimit
 }
 
 // SetErr records what has gone wrong so far, while the work goes on.

@@ -18,9 +18,9 @@ type Config[E any] struct {
 	ID func(E) string
 	// Equal reports whether an event is unchanged.
 	Equal func(a, b E) bool
-	// Complete fills in newly read events from the feed's known ones. JustAppeared
+	// Complete fills in newly read events from the feed's known ones. ReadRecently
 	// is set if the feed was read shortly before, so that an unknown event is new.
-	Complete func(feed string, read, known []E, justAppeared bool) []E
+	Complete func(feed string, read, known []E, readRecently bool) []E
 	// MaxEvents bounds the events that a feed or a watcher holds.
 	MaxEvents int
 
@@ -38,8 +38,8 @@ type Config[E any] struct {
 	OnChange func(ctx context.Context, feed string, err error)
 }
 
-// A Source is how to read one feed.
-type Source[E any] struct {
+// A Spec says how to read one feed.
+type Spec[E any] struct {
 	Name     string
 	Interval time.Duration
 	// Poll reads the feed through [Feed.Read]. It retries until it has an answer or
@@ -67,8 +67,8 @@ type Set[E any] struct {
 func NewSet[E any](config Config[E]) *Set[E] { return &Set[E]{config: config} }
 
 // Add adds a feed. It starts no goroutine.
-func (s *Set[E]) Add(source Source[E]) *Feed[E] {
-	f := &Feed[E]{source: source, set: s, watchers: make(map[*Watcher[E]]struct{})}
+func (s *Set[E]) Add(spec Spec[E]) *Feed[E] {
+	f := &Feed[E]{spec: spec, set: s, watchers: make(map[*Watcher[E]]struct{})}
 	s.feeds = append(s.feeds, f)
 	return f
 }
@@ -76,8 +76,8 @@ func (s *Set[E]) Add(source Source[E]) *Feed[E] {
 // A Feed is what the client knows of one source of events. Polls, long polls and
 // one-off reads race to update it.
 type Feed[E any] struct {
-	source Source[E]
-	set    *Set[E]
+	spec Spec[E]
+	set  *Set[E]
 
 	events      []sighting[E] // replaced whole, never changed in place
 	revision    uint64        // counts changes of events
@@ -122,7 +122,7 @@ func (f *Feed[E]) State() State[E] {
 }
 
 func (f *Feed[E]) stateLocked() State[E] {
-	s := State[E]{Name: f.source.Name, Events: eventsOf(f.events), LastGood: f.lastGood, Err: f.err, Unheard: f.unheardLocked(), Exists: f.exists}
+	s := State[E]{Name: f.spec.Name, Events: eventsOf(f.events), LastGood: f.lastGood, Err: f.err, Unheard: f.unheardLocked(), Exists: f.exists}
 	if f.poller != nil {
 		s.WatchedSince = f.poller.since
 	}
@@ -180,7 +180,7 @@ func (f *Feed[E]) apply(r Reading[E], revision uint64) (read []E, ok bool) {
 	var recovered *poller
 	defer func() {
 		if recovered != nil {
-			config.OnChange(recovered.ctx, f.source.Name, nil)
+			config.OnChange(recovered.ctx, f.spec.Name, nil)
 		}
 	}()
 	f.set.mu.Lock()
@@ -192,8 +192,8 @@ func (f *Feed[E]) apply(r Reading[E], revision uint64) (read []E, ok bool) {
 		return nil, true
 	}
 
-	justAppeared := now.Sub(f.lastGood) <= f.source.Interval+config.BlindAfter
-	read = config.Complete(f.source.Name, r.Events, eventsOf(f.events), justAppeared)
+	readRecently := now.Sub(f.lastGood) <= f.spec.Interval+config.BlindAfter
+	read = config.Complete(f.spec.Name, r.Events, eventsOf(f.events), readRecently)
 	events, missing := f.compareLocked(read, now)
 	if r.Err != nil { // Only a good read removes an event.
 		events, missing = append(events, missing...), nil
@@ -214,7 +214,7 @@ func (f *Feed[E]) apply(r Reading[E], revision uint64) (read []E, ok bool) {
 			recovered = f.poller
 		}
 		f.lastGood, f.err = now, nil
-		f.poller.noteGoodReadLocked(f.source.Interval + config.BlindAfter)
+		f.poller.noteGoodReadLocked(f.spec.Interval + config.BlindAfter)
 	}
 	f.wakeWatchersLocked()
 	return read, true

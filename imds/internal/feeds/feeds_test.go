@@ -38,8 +38,8 @@ type rig struct {
 
 func newRig(t *testing.T, longPolling bool) *rig {
 	r, start := new(rig), time.Now()
-	source := Source[string]{Name: "feed", Interval: interval, Latency: func() time.Duration { return 0 }}
-	source.Poll = func(ctx context.Context, _ func(error, bool)) error {
+	spec := Spec[string]{Name: "feed", Interval: interval, Latency: func() time.Duration { return 0 }}
+	spec.Poll = func(ctx context.Context, _ func(error, bool)) error {
 		r.edit(func() { r.polls = append(r.polls, time.Since(start)) })
 		for blocked := true; ctx.Err() == nil; time.Sleep(10 * time.Millisecond) {
 			if r.edit(func() { blocked = r.hung || r.serial && r.longPolls > 0 }); !blocked {
@@ -53,7 +53,7 @@ func newRig(t *testing.T, longPolling bool) *rig {
 		return ctx.Err()
 	}
 	if longPolling {
-		source.LongPoll = func(ctx context.Context, _ string) ([]string, string, error) {
+		spec.LongPoll = func(ctx context.Context, _ string) ([]string, string, error) {
 			r.edit(func() { r.longPolls++ })
 			defer r.edit(func() { r.longPolls-- })
 			<-ctx.Done()
@@ -76,7 +76,7 @@ func newRig(t *testing.T, longPolling bool) *rig {
 			go work(t.Context())
 			return true
 		},
-	}).Add(source)
+	}).Add(spec)
 	return r
 }
 

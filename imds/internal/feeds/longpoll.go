@@ -97,7 +97,7 @@ func (f *Feed[E]) longPoll(p *poller, version string) (_ []E, next string, _ err
 	setOpen(&longPoll{since: time.Now(), cancel: cancel})
 	defer setOpen(nil)
 
-	events, next, err := f.source.LongPoll(ctx, version)
+	events, next, err := f.spec.LongPoll(ctx, version)
 	if err != nil && ctx.Err() != nil {
 		err = context.Cause(ctx)
 	}
@@ -107,7 +107,7 @@ func (f *Feed[E]) longPoll(p *poller, version string) (_ []E, next string, _ err
 // stalledAfter is well past the time that an answer usually takes. It has a limit,
 // because polls that a long poll has blocked make that time look long.
 func (f *Feed[E]) stalledAfter() time.Duration {
-	return min(time.Second+2*f.source.Latency(), 5*time.Second)
+	return min(time.Second+2*f.spec.Latency(), 5*time.Second)
 }
 
 // cancelBlockingLongPolls is called when a plain poll has stalled. Some servers

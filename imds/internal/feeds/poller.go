@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"math/rand/v2"
 	"sync"
 	"time"
 
@@ -61,7 +60,7 @@ func (f *Feed[E]) startPollerLocked() {
 		}
 	}
 	start(f.pollLoop)
-	if f.source.LongPoll != nil {
+	if f.spec.LongPoll != nil {
 		start(f.longPollLoop)
 	}
 }
@@ -80,7 +79,7 @@ func (f *Feed[E]) pollLoop(p *poller) {
 func (f *Feed[E]) poll(p *poller) error {
 	stalled := time.AfterFunc(f.stalledAfter(), f.set.cancelBlockingLongPolls)
 	defer stalled.Stop()
-	return f.source.Poll(p.ctx, func(cause error, silent bool) {
+	return f.spec.Poll(p.ctx, func(cause error, silent bool) {
 		if !silent {
 			stalled.Stop() // A server that fails requests is not blocked.
 		}
@@ -103,7 +102,7 @@ func (f *Feed[E]) finishPollLocked(p *poller, start time.Time, err error) time.D
 	}
 	p.absent = !p.unsupportedSince.IsZero() && time.Since(p.unsupportedSince) >= absentAfter
 
-	interval := f.source.Interval
+	interval := f.spec.Interval
 	switch {
 	case err == nil:
 		f.set.lastAnsweredPoll = later(f.set.lastAnsweredPoll, start)
@@ -113,15 +112,11 @@ func (f *Feed[E]) finishPollLocked(p *poller, start time.Time, err error) time.D
 	case interval > earlyPollAfter && f.set.config.SpendBudget():
 		f.err, interval = err, earlyPollAfter
 	default:
-		f.err, interval = err, Jitter(interval)
+		f.err, interval = err, pace.Jitter(interval)
 	}
 	// Counting from the last request keeps retries from adding to the feed's rate.
 	return max(interval-time.Since(later(start, f.lastRequest)), interval/10)
 }
-
-// Jitter lengthens a failing feed's interval a little at random, so that processes
-// that fail together drift apart.
-func Jitter(interval time.Duration) time.Duration { return interval + rand.N(interval/5+1) }
 
 func later(a, b time.Time) time.Time {
 	if b.After(a) {
@@ -130,7 +125,7 @@ func later(a, b time.Time) time.Time {
 	return a
 }
 
-// noteGoodReadLocked gives the feed until next for its following good read.
+// noteGoodReadLocked resets the blind timer: the next good read is due within next.
 func (p *poller) noteGoodReadLocked(next time.Duration) {
 	if p != nil {
 		p.heard, p.blindAt = true, time.Now().Add(next)
@@ -150,7 +145,7 @@ func (f *Feed[E]) update(p *poller, change func()) {
 	var wentBlind error
 	defer func() {
 		if wentBlind != nil {
-			f.set.config.OnChange(p.ctx, f.source.Name, wentBlind)
+			f.set.config.OnChange(p.ctx, f.spec.Name, wentBlind)
 		}
 	}()
 	f.set.mu.Lock()

@@ -9,8 +9,9 @@ import (
 // the watch to be shown it without a new read. An older one may have been withdrawn.
 const recentFor = time.Minute
 
-// A Watcher is one loop's view of some feeds. It holds what it last delivered, not
-// a queue, so a slow loop costs no memory and delays no poll.
+// A Watcher is one loop's view of some feeds. It holds no queue of updates: only what
+// it last delivered, and the events that have come and gone since, up to a limit. So
+// a slow loop delays no poll.
 type Watcher[E any] struct {
 	set     *Set[E]
 	feeds   []*Feed[E]
@@ -20,7 +21,7 @@ type Watcher[E any] struct {
 
 	started   bool       // an update has been delivered
 	delivered []keyed[E] // the pending events of the last update
-	hearing   []hearing  // by feed, in the last update
+	statuses  []status   // by feed, in the last update
 	fleeting  []keyed[E] // events that came and went since the last update
 }
 
@@ -40,11 +41,11 @@ func byKey[E any](events []keyed[E]) map[key]E {
 	return m
 }
 
-// hearing is whether a watched feed's state is known.
-type hearing int
+// A status says whether a watched feed's state is known.
+type status int
 
 const (
-	unheard hearing = iota
+	unheard status = iota
 	known
 	blind
 )
@@ -105,7 +106,7 @@ func (w *Watcher[E]) Next(repeat bool) (u Update[E], news bool) {
 	w.set.mu.Lock()
 	defer w.set.mu.Unlock()
 	var pending []keyed[E]
-	var hearings []hearing
+	var statuses []status
 	u.Absent = true
 	mayBeAbsent := true
 	for _, f := range w.feeds {
@@ -115,7 +116,7 @@ func (w *Watcher[E]) Next(repeat bool) (u Update[E], news bool) {
 		} else if state.Err != nil {
 			h = blind
 		}
-		u.Feeds, hearings = append(u.Feeds, state), append(hearings, h)
+		u.Feeds, statuses = append(u.Feeds, state), append(statuses, h)
 		u.Absent = u.Absent && f.poller.absent
 		mayBeAbsent = mayBeAbsent && !f.poller.unsupportedSince.IsZero()
 		pending = append(pending, w.visibleLocked(f, f.events)...)
@@ -124,20 +125,20 @@ func (w *Watcher[E]) Next(repeat bool) (u Update[E], news bool) {
 
 	news = u.Absent || len(u.Added)+len(u.Changed)+len(u.Removed) > 0
 	if w.started {
-		news = news || repeat || hearingChanged(w.hearing, hearings)
-	} else if !mayBeAbsent || time.Since(w.since) >= w.set.config.BlindAfter { // A watch that is about to end has no first update.
-		news = news || !slices.Contains(hearings, unheard) || slices.Contains(hearings, blind)
+		news = news || repeat || statusChanged(w.statuses, statuses)
+	} else if !mayBeAbsent || time.Since(w.since) >= w.set.config.BlindAfter { // Hold back the first update while every feed says that it is unsupported.
+		news = news || !slices.Contains(statuses, unheard) || slices.Contains(statuses, blind)
 	}
 	if news {
-		w.started, w.delivered, w.hearing, w.fleeting = true, pending, hearings, nil
+		w.started, w.delivered, w.statuses, w.fleeting = true, pending, statuses, nil
 	}
 	return u, news
 }
 
-// hearingChanged reports whether a feed has gone blind or recovered, or the last
+// statusChanged reports whether a feed has gone blind or recovered, or the last
 // unheard one has answered.
-func hearingChanged(before, now []hearing) bool {
-	sameBlindness := slices.EqualFunc(before, now, func(a, b hearing) bool { return (a == blind) == (b == blind) })
+func statusChanged(before, now []status) bool {
+	sameBlindness := slices.EqualFunc(before, now, func(a, b status) bool { return (a == blind) == (b == blind) })
 	return !sameBlindness || !slices.Contains(now, blind) && slices.Contains(before, unheard) && !slices.Contains(now, unheard)
 }
 
@@ -147,7 +148,7 @@ func (w *Watcher[E]) visibleLocked(f *Feed[E], events []sighting[E]) (visible []
 	for _, s := range events {
 		age := w.since.Sub(s.at)
 		if w.wants(s.event) && age < recentFor && (!f.unheardLocked() || s.at.After(f.poller.since)) {
-			visible = append(visible, keyed[E]{key{f.source.Name, w.set.config.ID(s.event)}, s.event})
+			visible = append(visible, keyed[E]{key{f.spec.Name, w.set.config.ID(s.event)}, s.event})
 		}
 	}
 	return visible

@@ -8,14 +8,14 @@ import (
 
 // A Request is the state of one of a flight's requests, across its attempts.
 type Request struct {
-	Path       string
-	Attempts   int       // how often it has been sent
-	LastSent   time.Time // when it was last sent
-	AnsweredAt time.Time // when it got a usable answer, if it has
-	Overdue    bool      // an answer has taken longer than usual
-	Cause      error     // its latest failure
-	Paced      bool      // it has never been sent, because of a rate limit
-	Resume     time.Time // nothing will happen to it before this time
+	Path          string
+	Attempts      int       // how often it has been sent
+	LastSent      time.Time // when it was last sent
+	AnsweredAt    time.Time // when it got a usable answer, if it has
+	Overdue       bool      // an answer has taken longer than usual
+	Cause         error     // its latest failure
+	Paced         bool      // it has never been sent, because of a rate limit
+	NextAttemptAt time.Time // nothing will happen to it before this time
 }
 
 // InTrouble reports whether the request has failed or is overdue.

@@ -1,6 +1,10 @@
 package pace
 
-import "sync"
+import (
+	"math/rand/v2"
+	"sync"
+	"time"
+)
 
 // A full budget pays for a few repeats, and answers earn them back slowly. So
 // repeats can add at most an eighth to the client's load, and nothing in an outage.
@@ -9,17 +13,17 @@ const (
 	answersPerRepeat = 8
 )
 
-// A Budget limits the requests that a client repeats ahead of their usual time.
+// A RepeatBudget limits the requests that a client repeats ahead of their usual time.
 // Every process on the machine shares the service, so repeats without a limit
 // would keep an overloaded one down. The zero value is full, and is safe for
 // concurrent use.
-type Budget struct {
+type RepeatBudget struct {
 	mu   sync.Mutex
 	owed int // answers that are needed to fill the budget again
 }
 
 // Spend pays for one repeat, or reports false if the budget cannot.
-func (b *Budget) Spend() bool {
+func (b *RepeatBudget) Spend() bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.owed+answersPerRepeat > maxRepeats*answersPerRepeat {
@@ -30,8 +34,12 @@ func (b *Budget) Spend() bool {
 }
 
 // Earn records a usable answer.
-func (b *Budget) Earn() {
+func (b *RepeatBudget) Earn() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.owed = max(b.owed-1, 0)
 }
+
+// Jitter lengthens a failing feed's interval a little at random, so that processes
+// that fail together drift apart.
+func Jitter(interval time.Duration) time.Duration { return interval + rand.N(interval/5+1) }

@@ -10,7 +10,7 @@ import (
 )
 
 func TestTheBudgetStartsFullAndIsEarnedBackSlowly(t *testing.T) {
-	var b Budget
+	var b RepeatBudget
 	spendAll := func() (n int) {
 		for b.Spend() {
 			n++

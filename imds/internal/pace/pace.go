@@ -29,10 +29,10 @@ const (
 
 // Config describes a rate limit.
 type Config struct {
-	Requests int
-	Per      time.Duration
-	Reserve  int  // how many of Requests only polls may use
-	Optional bool // the limit applies only after a 429
+	Requests     int
+	Per          time.Duration
+	Reserve      int  // how many of Requests only polls may use
+	OnlyAfter429 bool // the limit is optional: the service may not enforce it
 }
 
 // A Limiter keeps requests under a rate limit. It is safe for concurrent use, and
@@ -65,7 +65,7 @@ func NewLimiter(c Config) *Limiter {
 		window:   c.Per + c.Per/20,
 		total:    c.Requests,
 		share:    [2]int{Call: max(c.Requests-c.Reserve, 1), Poll: max(c.Requests-1, 1)},
-		optional: c.Optional,
+		optional: c.OnlyAfter429,
 		queue:    [3]chan struct{}{make(chan struct{}, 1), make(chan struct{}, 1), make(chan struct{}, 1)},
 	}
 }

@@ -55,7 +55,7 @@ func TestNoWindowIsOverfilledAndPollsNeverWait(t *testing.T) {
 
 func TestAnOptionalLimitAppliesOnlyAfterThrottling(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		p := NewLimiter(Config{Requests: 10, Per: 10 * time.Second, Optional: true})
+		p := NewLimiter(Config{Requests: 10, Per: 10 * time.Second, OnlyAfter429: true})
 		burst := func() (total time.Duration) {
 			for range 11 {
 				total += send(t, p, Call)

@@ -30,8 +30,8 @@ type Grant struct {
 	Expires time.Time
 }
 
-// promptWithin tells a service that ignores only token requests from one that
-// was ignoring everything.
+// promptWithin is how soon TryWithout should end. If it takes longer, the service
+// may have been down altogether, so a token is asked for once more.
 const promptWithin = 500 * time.Millisecond
 
 // A negotiation is one Open. A token request runs throughout, because a token is

@@ -28,11 +28,19 @@ type Token = cache.Entry[string]
 
 // A Session is one client's token. The zero value is Missing, and is ready for
 // concurrent use.
-type Session struct{ Cell cache.Cell[string] }
+type Session struct{ cell cache.Cell[string] }
+
+// Fresh returns the token if it is not yet due for renewal, and otherwise nil.
+func (s *Session) Fresh() *Token { return s.cell.Fresh() }
+
+// Refresh keeps track of a renewal in the background, as [cache.Cell.Refresh] does.
+func (s *Session) Refresh(timeLimit time.Duration) (r *cache.Refresh, started bool) {
+	return s.cell.Refresh(timeLimit)
+}
 
 // Current returns the session's state, and its token unless that is Missing.
 func (s *Session) Current() (State, *Token) {
-	switch token := s.Cell.Load(); {
+	switch token := s.cell.Load(); {
 	case token == nil || !time.Now().Before(token.Expires):
 		return Missing, nil
 	case token.Value == "":
@@ -44,7 +52,7 @@ func (s *Session) Current() (State, *Token) {
 
 // Reject drops a token that the service has refused. Many requests can be refused
 // at once, so a token that has already replaced it is kept.
-func (s *Session) Reject(token *Token) { s.Cell.Remove(token) }
+func (s *Session) Reject(token *Token) { s.cell.Remove(token) }
 
 // Open gets a new token from the service, or finds that requests may go without.
 // It tries until ctx ends. The caller makes sure that one Open runs at a time.
@@ -56,6 +64,6 @@ func (s *Session) Open(ctx context.Context, service Service) (*Token, error) {
 	// Round(0) leaves only the wall clock, which keeps running while a VM is suspended.
 	now, expires := time.Now().Round(0), g.Expires.Round(0)
 	token := &Token{Value: g.Token, Expires: expires, RefreshAt: now.Add(expires.Sub(now) / 4 * 3)}
-	s.Cell.Store(token)
+	s.cell.Store(token)
 	return token, nil
 }

@@ -15,6 +15,8 @@ import (
 
 const defaultPollInterval = 5 * time.Second
 
+// This file connects the provider's feeds to package feeds, and polls one of them.
+
 // A feed connects one of the provider's feeds to its state in package feeds, which
 // does the polling.
 type feed struct {
@@ -44,7 +46,7 @@ func (c *Client) addFeeds() {
 	for _, spec := range c.provider.Feeds {
 		spec.Interval = cmp.Or(max(spec.Interval, 0), defaultPollInterval)
 		f := &feed{Feed: spec, class: c.newPollClass(spec.Interval)}
-		source := feeds.Source[Event]{
+		source := feeds.Spec[Event]{
 			Name: f.Name, Interval: f.Interval,
 			Latency: func() time.Duration { return c.usualLatency(f.class) },
 			Poll: func(ctx context.Context, onTrouble func(err error, silent bool)) error {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/cloudmeta/cloudmeta/imds/internal/flight"
 	"github.com/cloudmeta/cloudmeta/imds/internal/transport"
 )
 
@@ -94,4 +95,22 @@ func (w withoutContextErr) Error() string      { return w.err.Error() }
 func (w withoutContextErr) As(target any) bool { return errors.As(w.err, target) }
 func (w withoutContextErr) Is(target error) bool {
 	return target != context.DeadlineExceeded && target != context.Canceled && errors.Is(w.err, target)
+}
+
+var errPaced = fmt.Errorf("%w: waiting to stay under the service's rate limit", ErrThrottled)
+
+// explain says why a request has no answer yet. End is what ended the wait, or nil.
+func explain(r flight.Request, end error) *Error {
+	e := &Error{Path: r.Path, Err: end}
+	switch {
+	case r.Cause != nil:
+		e = toError(r.Cause)
+		e.Err = joinCauses(e.Err, end)
+	case r.Paced:
+		e.Err = joinCauses(errPaced, end)
+	case end == nil:
+		e.Err = ErrTimeout
+	}
+	e.Attempts = max(e.Attempts, r.Attempts)
+	return e
 }
