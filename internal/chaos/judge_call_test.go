@@ -165,7 +165,7 @@ func (r *record) allFeedsMissing(from, until time.Duration) bool {
 func (r *record) onlyWaited(c *call) bool {
 	own := r.matching(func(x *exchange) bool { return x.path == r.cloud.leaf && x.sent < c.ended && x.ended >= r.workBegan(c) })
 	return c.op == opGet && len(own) > 0 && !r.served(c.from-pacedFor, c.ended, throttled) &&
-		!slices.ContainsFunc(own, func(x *exchange) bool { return x.ended < c.ended })
+		!slices.ContainsFunc(own, func(x *exchange) bool { return x.ended < c.ended || x.answered() })
 }
 
 // onlyAnotherPathFailed reports whether all that went wrong before a Get was bad
