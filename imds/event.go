@@ -104,5 +104,5 @@ func (e Event) equal(o Event) bool {
 		e.NotBefore.Equal(o.NotBefore) && e.NotAfter.Equal(o.NotAfter) && e.Estimated == o.Estimated && e.ClockOffset == o.ClockOffset &&
 		e.FirstSeen.Equal(o.FirstSeen) && e.Duration == o.Duration && e.DurationKnown == o.DurationKnown &&
 		e.Started == o.Started && slices.Equal(e.Resources, o.Resources) &&
-		e.Foreign == o.Foreign && e.Approvable == o.Approvable
+		e.Foreign == o.Foreign && e.Approvable == o.Approvable && e.Feed == o.Feed
 }
