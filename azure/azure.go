@@ -138,12 +138,15 @@ func (p *provider) get(ctx context.Context, conn *imds.Conn, path string) ([]byt
 		req.Query = nil
 	}
 	req.Raw = true
-	body, err := imds.Fetch(ctx, conn, req, (*imds.Response).Bytes)
-	if kit.Status(err) == http.StatusBadRequest && strings.HasPrefix(path, p.instance.path+"/") {
-		req.Query.Set("format", "text")
-		return imds.Fetch(ctx, conn, req, (*imds.Response).Bytes)
+	inInstance := strings.HasPrefix(path, p.instance.path+"/")
+	if !inInstance || !isKnownLeaf(path) {
+		body, err := imds.Fetch(ctx, conn, req, (*imds.Response).Bytes)
+		if !inInstance || kit.Status(err) != http.StatusBadRequest {
+			return body, err
+		}
 	}
-	return body, err
+	req.Query.Set("format", "text")
+	return imds.Fetch(ctx, conn, req, (*imds.Response).Bytes)
 }
 
 // A scalar is a JSON string, number or boolean as text. Azure writes most as
