@@ -284,3 +284,18 @@ func BenchmarkDetectByDMI(b *testing.B) {
 		_ = tb.Must(cloudmeta.Detect(b.Context(), opts))(b).Close()
 	}
 }
+
+// Azure counts every request against its five a second, whichever cloud it is for.
+func TestProbesCountAgainstTheRateLimit(t *testing.T) {
+	tb.Run(t, "azure", func(t *testing.T) {
+		server := imdstest.NewAzure()
+		server.Inject(imdstest.Fault{Effect: imdstest.Delay(10 * time.Millisecond)}) // so that every probe is sent
+		client := tb.Must(cloudmeta.Detect(t.Context(), &imds.Options{Transport: server, Host: dmi()}))(t)
+		defer client.Close()
+		tb.Together(3, func() { tb.Must(client.Network(t.Context()))(t) })
+		tb.Must(client.Get(t.Context(), "/metadata/instance/compute/vmSize"))(t)
+		for _, r := range server.Requests() {
+			assert.False(t, r.RateLimited, "%s was throttled", r.Path)
+		}
+	})
+}

@@ -6,12 +6,14 @@ import (
 	"net"
 	"net/http"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 
+	"github.com/cloudmeta/cloudmeta/aws"
 	"github.com/cloudmeta/cloudmeta/imds"
 	"github.com/cloudmeta/cloudmeta/imds/imdstest"
 	tb "github.com/cloudmeta/cloudmeta/internal/testbed"
@@ -99,4 +101,35 @@ func byFamily(ipv4, ipv6 http.RoundTripper) tb.Transport {
 		}
 		return ipv4.RoundTrip(r)
 	}
+}
+
+func TestAPathInTheEndpointIsNamedAsTheCause(t *testing.T) {
+	const hint = `the endpoint has the path "/latest"`
+	withPath := func(o *imds.Options) { o.Endpoint = "metadata.invalid/latest/" }
+	for _, c := range allClouds {
+		tb.Run(t, string(c.name), func(t *testing.T) {
+			client := tb.Client(t, c.provider(), c.server(), withPath)
+			for _, err := range []error{
+				tb.Err(client.Instance(t.Context())), tb.Err(client.Network(t.Context())), tb.Err(client.Tags(t.Context())),
+				tb.Err(client.UserData(t.Context())), tb.Err(client.Credentials(t.Context(), nil)), tb.Err(client.Events(t.Context(), nil)),
+			} {
+				if e := tb.Is(t, err); e.Status != 0 || !errors.Is(err, errors.ErrUnsupported) {
+					assert.Contains(t, e.Hint, hint, "%v", err)
+				}
+			}
+			if _, err := detect(t, imds.Options{Endpoint: "metadata.invalid/latest", Transport: c.server()}); err != nil {
+				assert.Contains(t, tb.Is(t, err).Hint, hint)
+			}
+		})
+	}
+	tb.Run(t, "a path that a proxy needs", func(t *testing.T) {
+		server := imdstest.NewAWS()
+		proxy := tb.Transport(func(r *http.Request) (*http.Response, error) {
+			r = r.Clone(r.Context())
+			r.URL.Path, r.URL.RawPath = strings.TrimPrefix(r.URL.Path, "/latest"), ""
+			return server.RoundTrip(r)
+		})
+		client := tb.Client(t, aws.Provider(nil), proxy, withPath)
+		assert.Empty(t, tb.Is(t, tb.Err(client.Get(t.Context(), "/latest/meta-data/none")), imds.ErrNotFound).Hint)
+	})
 }

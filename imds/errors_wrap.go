@@ -1,9 +1,12 @@
 package imds
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
+	"slices"
 
 	"github.com/cloudmeta/cloudmeta/imds/internal/flight"
 	"github.com/cloudmeta/cloudmeta/imds/internal/transport"
@@ -38,7 +41,18 @@ func toError(err error) *Error {
 func (c *Client) wrapError(op string, err error) *Error {
 	e := toError(err)
 	e.Cloud, e.Op = c.provider.Cloud, op
+	e.Hint = cmp.Or(c.endpointHint(e), e.Hint)
 	return e
+}
+
+// endpointHint returns a hint if the likely cause of e is a path in the endpoint. A
+// provider cannot see that path, and would blame a proxy or the machine's set-up.
+func (c *Client) endpointHint(e *Error) string {
+	refused := []int{http.StatusBadRequest, http.StatusUnauthorized, http.StatusForbidden, http.StatusNotFound, http.StatusMethodNotAllowed}
+	if !slices.Contains(refused, e.Status) || c.transport == nil || c.transport.UnprovenPath() == "" {
+		return ""
+	}
+	return fmt.Sprintf("the endpoint has the path %q, which is put before every request's own; leave it out, unless a proxy needs it", c.transport.UnprovenPath())
 }
 
 func (c *Client) unsupported(op string) error {

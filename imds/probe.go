@@ -56,8 +56,13 @@ func probe(ctx context.Context, providers []Provider, o Options) (winner *Client
 		cancel()
 		running.Wait()
 		for _, c := range candidates {
-			if c.client != winner {
-				_ = c.client.Close()
+			if c.client == winner {
+				continue
+			}
+			_ = c.client.Close()
+			if winner != nil {
+				// The service counts the other clouds' probes against its rate limit.
+				winner.classes.urgent.limiter.Count(c.dial.Sent())
 			}
 		}
 	}()
@@ -180,6 +185,7 @@ func notDetected(ctx context.Context, candidates []*candidate, unknown bool, exc
 	var failures []string
 	for _, c := range candidates {
 		failure := c.client.wrapError("", cmp.Or(c.err, ErrTimeout))
+		e.Hint = cmp.Or(c.client.endpointHint(failure), e.Hint)
 		failure.Path, failure.Hint, failure.Attempts = "", "", 0
 		failures = append(failures, failure.Error())
 	}

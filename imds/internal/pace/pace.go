@@ -92,6 +92,18 @@ func (l *Limiter) Wait(ctx context.Context, p Priority, onWait func(until time.T
 	return nil
 }
 
+// Count counts requests that were sent to the service without Wait, at these times.
+func (l *Limiter) Count(sent []time.Time) {
+	if l == nil {
+		return
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.all = append(l.all, sent...)
+	slices.SortFunc(l.all, time.Time.Compare)
+	l.all = slices.Delete(l.all, 0, max(len(l.all)-l.total, 0))
+}
+
 // Answered notes whether the service throttled a request, which switches an
 // optional limit on. Such limits count refused requests too, and may be stricter
 // than Config says, so each 429 in a row holds calls back for longer.
