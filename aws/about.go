@@ -7,7 +7,7 @@ func about() imds.About {
 		Name:         "AWS",
 		Aliases:      []string{"ec2"},
 		SamplePath:   "/latest/meta-data/instance-id",
-		PrivateDirs:  []string{"/security-credentials/", "/macs/"},
+		PrivateDirs:  []string{"/security-credentials/", "/macs/", "/tags/instance/"},
 		TokenName:    "IMDSv2",
 		TokenRequest: "PUT /latest/api/token",
 		Advice: map[string]imds.Advice{

@@ -55,6 +55,7 @@ type app struct {
 	verbose                    bool
 
 	cloud    imds.Cloud // empty if it is to be detected
+	command  string     // its name, such as "user-data"
 	accepted bool       // the command line was valid, and the command has started
 }
 
@@ -122,7 +123,7 @@ func (a *app) run(s commandSpec, body func(ctx context.Context, args []string) e
 		if err := a.readGlobalFlags(s); err != nil {
 			return err
 		}
-		a.accepted = true
+		a.command, a.accepted = cmd.Name(), true
 		ctx, cancel := context.WithCancel(cmd.Context())
 		defer cancel()
 		if s.stopWithReader {

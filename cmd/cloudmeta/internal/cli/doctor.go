@@ -7,7 +7,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/doctor"
-	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/failure"
 	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/term"
 	"github.com/cloudmeta/cloudmeta/imds"
 	"github.com/cloudmeta/cloudmeta/openstack"
@@ -25,7 +24,7 @@ func (a *app) doctorCommand() *cobra.Command {
 likely cause and the fix. Run it where the trouble is, such as inside the pod.
 The report holds no secret, and is safe to paste into a public bug report.
 
-Exit 0 means healthy. A silent service is given 5 s, or all of --timeout. With
+Exit 0 means healthy. A silent request is given 5 s, or all of --timeout. With
 --timeout, detection too keeps trying while the service is failing or slow.`),
 		Example: `  cloudmeta doctor
   kubectl exec my-pod -- cloudmeta doctor -o json`,
@@ -55,10 +54,7 @@ Exit 0 means healthy. A silent service is given 5 s, or all of --timeout. With
 			if err != nil {
 				return err
 			}
-			var problem *failure.Failure
-			if !report.Healthy {
-				problem = &failure.Failure{Kind: report.Kind(), Message: report.Findings[0].Summary, Hint: report.Findings[0].Fix}
-			}
+			problem := report.Failure()
 			if a.wantsJSON() {
 				a.printJSON(struct {
 					doctor.Report

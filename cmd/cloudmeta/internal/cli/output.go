@@ -190,12 +190,17 @@ func (a *app) printError(f *failure.Failure) {
 	message, hint := f.Message, f.Hint
 	switch {
 	case f.Kind == "not_detected" && hint != "":
-		hint = "cloudmeta doctor says why; if this is a cloud machine, name the cloud with --provider"
+		if strings.Contains(hint, "CLOUDMETA_PROVIDER") { // the library's advice, for which there is a flag
+			hint = "cloudmeta doctor says why; if this is a cloud machine, name the cloud with --provider"
+		}
 		if a.stderr.terminal && !a.verbose {
 			message, _, _ = strings.Cut(message, " [") // the rest lists every probe, and would fill the screen
 		}
 	case hint == "" && (f.Kind == "unavailable" || f.Kind == "timeout"):
 		hint = "cloudmeta doctor looks for the cause"
+		if a.command == "get" {
+			hint = "cloudmeta doctor looks for a fault in the service, and cloudmeta probe --path tests one path"
+		}
 	}
 	a.printLabelled(term.Red, "cloudmeta: ", message)
 	if hint != "" {

@@ -25,6 +25,10 @@ const (
 	nameAddresses   = "addresses"
 	nameClock       = "clock"
 	nameCredentials = "credentials"
+	nameTags        = "tags"
+	nameUserData    = "user data"
+	nameSSHKeys     = "SSH keys"
+	nameAttestation = "attestation"
 	nameRead        = "read" // for a provider with no identity, addresses or credentials
 )
 
@@ -40,7 +44,7 @@ type runningCheck struct {
 }
 
 // begin starts a check. Its context ends with ctx, or sooner if a request keeps
-// failing.
+// failing or the service is silent.
 func (x *exam) begin(ctx context.Context, name string) runningCheck {
 	t := runningCheck{name: name, start: time.Now(), recorder: new(recorder)}
 	t.recorder.onConnect = func() {
@@ -52,6 +56,9 @@ func (x *exam) begin(ctx context.Context, name string) runningCheck {
 		}
 	}
 	t.ctx, t.recorder.giveUp = context.WithCancel(t.recorder.attach(ctx))
+	if x.CheckTimeout > 0 {
+		t.recorder.giveUpAfterSilence(x.CheckTimeout)
+	}
 	return t
 }
 
@@ -85,6 +92,13 @@ func (x *exam) pass(t runningCheck, detail string, warning *Finding) {
 // fail ends a check that got an error.
 func (x *exam) fail(t runningCheck, err error) {
 	e, took := t.recorder.snapshot(), time.Since(t.start)
+	if len(e.attempts) == 0 {
+		e.attempts = x.attemptsBehind(err)
+	}
+	if x.lacks(err) && !x.isFeed(t.name) {
+		x.skip(t.name, detailLacking)
+		return
+	}
 	if x.selfThrottled(t) {
 		x.skip(t.name, fmt.Sprintf("the doctor's own requests used up the rate limit; --provider %s sends fewer", x.Cloud))
 		return
@@ -97,6 +111,27 @@ func (x *exam) fail(t runningCheck, err error) {
 	x.add(Check{Name: t.name, Status: Fail, Detail: detail, finding: f}, took)
 }
 
+// attemptsBehind returns the requests for the path that err blames. It is for a check
+// that waited for a request which another check had sent.
+func (x *exam) attemptsBehind(err error) []imds.Attempt {
+	var e *imds.Error
+	if !errors.As(err, &e) {
+		return nil
+	}
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	return slices.DeleteFunc(slices.Clone(x.attempts), func(a imds.Attempt) bool { return a.Path != e.Path })
+}
+
+const detailLacking = "this machine has no such thing"
+
+// lacks reports whether err says that the cloud has no such read. A provider that has
+// advice for the error means something else by it, such as that a pod cannot see it.
+func (x *exam) lacks(err error) bool {
+	verdict, _ := x.Services.Explain(err)
+	return errors.Is(err, errors.ErrUnsupported) && verdict == ""
+}
+
 // selfThrottled reports whether a check's 429s may be the doctor's own doing. That
 // can happen where the rate limit is optional, because the client does not keep to
 // such a limit until it has met a 429.
@@ -105,8 +140,10 @@ func (x *exam) selfThrottled(t runningCheck) bool {
 	gotThrough := e.readGot(http.StatusOK) || t.recorder.partner != nil && t.recorder.partner.own().readGot(http.StatusOK)
 	x.mu.Lock()
 	defer x.mu.Unlock()
+	identity := Report{Checks: x.checks}.check(nameIdentity)
+	gotThrough = gotThrough || identity.Status == OK
 	rate := x.provider.Rate
-	return rate.Optional && x.probed && x.requests > rate.Requests && gotThrough && e.readGot(http.StatusTooManyRequests)
+	return rate.Optional && x.probed && len(x.attempts) > rate.Requests && gotThrough && e.readGot(http.StatusTooManyRequests)
 }
 
 func (x *exam) checkIdentity(t runningCheck) imds.Instance {
@@ -126,9 +163,12 @@ func (x *exam) checkIdentity(t runningCheck) imds.Instance {
 
 func (x *exam) checkAddresses(t runningCheck) {
 	network, err := x.client.Network(t.ctx)
+	noneListed := errors.Is(err, imds.ErrNotFound) && failure.Status(err) != http.StatusNotFound
 	switch {
-	case errors.Is(err, imds.ErrNotFound) && failure.Status(err) != http.StatusNotFound:
-		x.pass(t, "the service lists none", nil)
+	case noneListed && x.driveHasAddresses():
+		x.pass(t, "the service lists none, but the config drive does", nil)
+	case noneListed:
+		x.add(Check{Name: t.name, Status: Fail, Detail: "none listed", finding: x.finding(verdictNoAddress, cause(err))}, time.Since(t.start))
 	case err != nil:
 		x.fail(t, err)
 	default:
@@ -177,30 +217,5 @@ func (x *exam) checkClock() {
 	if x.clockOffset != 0 {
 		detail := term.Clock(x.clockOffset)
 		x.add(Check{Name: nameClock, Status: Warn, Detail: detail, finding: x.finding(verdictClockWrong, "by the Date header, "+detail)}, 0)
-	}
-}
-
-func (x *exam) checkFeed(t runningCheck) {
-	events, err := x.client.Events(t.ctx, &imds.EventsOptions{Feeds: []string{t.name}})
-	var pending []string
-	var warning *Finding
-	for _, e := range events {
-		pending = append(pending, term.Event(e))
-		if e.Kind.Disruptive() && warning == nil {
-			warning = x.finding(verdictEventPending, t.name+": "+term.Event(e))
-		}
-	}
-	switch {
-	case err != nil:
-		x.fail(t, err)
-		if warning != nil { // a feed can give some of its events along with an error
-			x.add(Check{Name: "events", Status: Warn, Detail: pending[0], finding: warning}, 0)
-		}
-	case len(pending) > 1:
-		x.pass(t, fmt.Sprintf("%s, and %d more", pending[0], len(pending)-1), warning)
-	case len(pending) == 1:
-		x.pass(t, pending[0], warning)
-	default:
-		x.pass(t, "no events", nil)
 	}
 }

@@ -27,9 +27,15 @@ func (x *exam) report() Report {
 		}
 	}
 	r.Healthy = len(failures) == 0
-	r.Findings = append(r.Findings, r.conclude(failures, warnings)...)
+	findings := r.conclude(failures, warnings)
+	if f := x.endpointPathLocked(); f != nil && !r.Healthy {
+		f.kind = findings[0].kind
+		findings = []Finding{*f} // All else follows from it.
+	}
+	r.Findings = append(r.Findings, x.withPendingEventsLocked(findings)...)
 	if len(r.Findings) > 0 {
-		r.Verdict = r.Findings[0].Verdict
+		firstFailure := slices.IndexFunc(r.Findings, func(f Finding) bool { return !f.isWarning() })
+		r.Verdict = r.Findings[max(firstFailure, 0)].Verdict
 	}
 	if r.check(nameCredentials).Status == OK {
 		r.NotChecked = append(r.NotChecked, "what the credentials are allowed to do")
@@ -42,9 +48,12 @@ func (x *exam) report() Report {
 }
 
 // sortChecksLocked orders the checks from the lowest layer up. Any others, such
-// as the clock, come last, so that a pending event is reported before them.
+// as the clock, come last.
 func (x *exam) sortChecksLocked() {
-	order := []string{nameDetection, nameConnect, nameToken, nameDrive, nameIdentity, nameAddresses, nameRead, nameCredentials}
+	order := []string{
+		nameDetection, nameConnect, nameToken, nameDrive, nameIdentity, nameAddresses, nameRead, nameCredentials,
+		nameTags, nameUserData, nameSSHKeys, nameAttestation,
+	}
 	for _, feed := range x.provider.Feeds {
 		order = append(order, feed.Name)
 	}

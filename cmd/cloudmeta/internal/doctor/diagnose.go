@@ -43,6 +43,9 @@ func (x *exam) diagnose(check string, err error, e evidence, took time.Duration)
 		f, detail = x.diagnoseAttempt(last, describe(failures)), outcome(last)
 	case kind == "malformed":
 		f, detail = x.finding(verdictMalformed, cause(err)), cause(err)
+	case kind != "timeout" && kind != "canceled" && kind != "throttled":
+		f, detail = x.finding(verdictReadFailed, cause(err)), cause(err)
+		f.kind, f.Fix = failure.Of(err).Kind, cmp.Or(sentence(failure.Of(err).Hint), f.Fix)
 	default:
 		f, detail = x.diagnoseSilence(check, err, e, took)
 	}

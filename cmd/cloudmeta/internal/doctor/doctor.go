@@ -6,11 +6,8 @@
 package doctor
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"os"
-	"strings"
 	"sync"
 	"time"
 
@@ -35,7 +32,7 @@ type Config struct {
 	Credentials imds.CredentialsOptions
 	// These are the flags --source http, --source drive and --no-events.
 	SkipDrive, SkipService, SkipEvents bool
-	// CheckTimeout is how long the checks wait for a silent service. Zero leaves
+	// CheckTimeout is how long a check waits for a silent service. Zero leaves
 	// that to the context.
 	CheckTimeout time.Duration
 
@@ -56,6 +53,8 @@ type exam struct {
 	probed   bool // detection sent requests
 
 	clockOffset time.Duration // set by checkClock
+	// drive reads the config drive, once. It is nil unless the drive is checked.
+	drive func() (imds.Instance, error)
 
 	// sessionReady gets a value once the client has a token, or has decided to go
 	// without one.
@@ -63,9 +62,10 @@ type exam struct {
 
 	mu        sync.Mutex // guards the rest, which concurrent checks write
 	checks    []Check
-	requests  int  // how many have ended
-	connected bool // some check has made a connection
-	reported  bool // the report has been made, and takes no more checks
+	attempts  []imds.Attempt // every request that has ended
+	events    []imds.Event   // the disruptive ones that are pending
+	connected bool           // some check has made a connection
+	reported  bool           // the report has been made, and takes no more checks
 }
 
 // Run examines the machine. It returns an error only for a wrong setting or an
@@ -88,7 +88,7 @@ func (x *exam) instrument() {
 	x.Options.Trace = &imds.Trace{
 		Attempt: func(ctx context.Context, a imds.Attempt) {
 			x.mu.Lock()
-			x.requests++
+			x.attempts = append(x.attempts, a)
 			x.mu.Unlock()
 			record(ctx, a)
 			if outer != nil && outer.Attempt != nil {
@@ -118,11 +118,6 @@ func (x *exam) examine(ctx context.Context) error {
 	if x.probed && !x.provider.Rate.Optional {
 		catalog.PauseAfterDetection(ctx, x.provider.Rate)
 	}
-	if x.CheckTimeout > 0 {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, x.CheckTimeout)
-		defer cancel()
-	}
 	if x.Cloud == x.Drive.Cloud {
 		return x.checkDriveAndService(ctx)
 	}
@@ -146,7 +141,15 @@ func (x *exam) checkService(ctx context.Context) (instance imds.Instance, usageE
 	identity, addresses := x.begin(ctx, nameIdentity), x.begin(ctx, nameAddresses)
 	pair(identity.recorder, addresses.recorder)
 	if p.Instance != nil {
-		running.Go(func() { instance = x.checkIdentity(identity) })
+		running.Go(func() {
+			if instance = x.checkIdentity(identity); instance.ID != "" {
+				x.checkOtherReads(ctx)
+			} else if len(x.otherReads()) > 0 {
+				x.skip("other reads", "the identity comes first")
+			}
+		})
+	} else {
+		running.Go(func() { x.checkOtherReads(ctx) })
 	}
 	if p.Network != nil {
 		running.Go(func() { x.checkAddresses(addresses) })
@@ -157,36 +160,10 @@ func (x *exam) checkService(ctx context.Context) (instance imds.Instance, usageE
 	if read := catalog.BasicRead(p); read != nil && p.Instance == nil && p.Network == nil && p.Credentials == nil {
 		running.Go(func() { x.checkRead(x.begin(ctx, nameRead), read) })
 	}
-	for _, feed := range p.Feeds {
-		if x.SkipEvents {
-			x.skip(feed.Name, "--no-events")
-		} else {
-			running.Go(func() { x.checkFeed(x.begin(ctx, feed.Name)) })
-		}
-	}
+	running.Go(func() { x.checkFeeds(ctx) })
 	running.Wait()
 	x.checkClock()
 	return instance, usageErr
-}
-
-// chosenEndpoint returns the address that the user set, if there is one.
-func (x *exam) chosenEndpoint() string {
-	endpoint := cmp.Or(x.Options.Endpoint, os.Getenv("CLOUDMETA_ENDPOINT"), x.provider.EndpointOverride)
-	if x.Cloud == "" { // any vendor's variable may have steered detection
-		for _, p := range x.Services {
-			endpoint = cmp.Or(endpoint, p.EndpointOverride)
-		}
-	}
-	return strings.TrimSpace(endpoint)
-}
-
-// address names where requests went, for the report.
-func (x *exam) address() string {
-	const unknown = "the metadata address"
-	if x.client == nil {
-		return cmp.Or(x.chosenEndpoint(), unknown)
-	}
-	return cmp.Or(x.client.Health().Endpoint, unknown)
 }
 
 // add records a check that has finished.

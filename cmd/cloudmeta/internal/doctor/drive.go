@@ -3,6 +3,7 @@ package doctor
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"strings"
 	"sync"
@@ -27,7 +28,8 @@ func (x *exam) checkDriveAndService(ctx context.Context) (usageErr error) {
 	if x.SkipDrive {
 		x.skip(nameDrive, "--source http")
 	} else {
-		running.Go(func() { fromDrive = x.checkDrive(ctx) })
+		x.drive = sync.OnceValues(func() (imds.Instance, error) { return x.readDrive(ctx) })
+		running.Go(func() { fromDrive = x.checkDrive() })
 	}
 	if x.SkipService {
 		x.skip("metadata service", "--source drive")
@@ -51,17 +53,17 @@ func (x *exam) checkDriveAndService(ctx context.Context) (usageErr error) {
 
 // checkDrive returns the instance that the config drive describes, if it can be
 // read. A missing or bad drive is a failure only if it is the only source.
-func (x *exam) checkDrive(ctx context.Context) (instance imds.Instance) {
+func (x *exam) checkDrive() imds.Instance {
 	start := time.Now()
-	c, err := catalog.Open(x.Drive, x.Options)
-	if err == nil {
-		defer c.Close()
-		instance, err = c.Instance(ctx)
-	}
+	instance, err := x.drive()
 	check := Check{Name: nameDrive, Status: OK}
 	switch {
 	case err == nil:
 		check.Detail = "readable"
+	case errors.Is(err, errDriveHasNoAddress) && x.SkipService:
+		check.Status, check.Detail, check.finding = Fail, err.Error(), x.finding(verdictNoAddress, "the config drive lists no address")
+	case errors.Is(err, errDriveHasNoAddress):
+		check.Detail = err.Error()
 	case x.SkipService:
 		check.Status, check.Detail, check.finding = Fail, cause(err), driveUnreadable(err)
 		check.finding.kind = failure.Of(err).Kind
@@ -74,6 +76,53 @@ func (x *exam) checkDrive(ctx context.Context) (instance imds.Instance) {
 	}
 	x.add(check, time.Since(start))
 	return instance
+}
+
+var errDriveHasNoAddress = errors.New("readable, but lists no address")
+
+// readDrive makes every read that the drive serves, and returns the first failure.
+func (x *exam) readDrive(ctx context.Context) (imds.Instance, error) {
+	if x.CheckTimeout > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, x.CheckTimeout)
+		defer cancel()
+	}
+	c, err := catalog.Open(x.Drive, x.Options)
+	if err != nil {
+		return imds.Instance{}, err
+	}
+	defer c.Close()
+	instance, err := c.Instance(ctx)
+	if err != nil {
+		return instance, err
+	}
+	failed := func(check string, err error) error {
+		return &imds.Error{Err: fmt.Errorf("%s: %w", check, errors.Unwrap(err))}
+	}
+	if _, err := readTags(ctx, c); err != nil {
+		return instance, failed(nameTags, err)
+	}
+	if _, err := readUserData(ctx, c); err != nil {
+		return instance, failed(nameUserData, err)
+	}
+	if _, err := readSSHKeys(ctx, c); err != nil {
+		return instance, failed(nameSSHKeys, err)
+	}
+	switch _, err := c.Network(ctx); {
+	case errors.Is(err, imds.ErrNotFound):
+		return instance, errDriveHasNoAddress
+	case err != nil:
+		return instance, failed(nameAddresses, err)
+	}
+	return instance, nil
+}
+
+func (x *exam) driveHasAddresses() bool {
+	if x.drive == nil {
+		return false
+	}
+	_, err := x.drive()
+	return err == nil
 }
 
 func driveUnreadable(err error) *Finding {

@@ -34,6 +34,7 @@ type recorder struct {
 	giveUp    context.CancelFunc // ends the check; if nil, it goes on whatever fails
 	onConnect func()             // may be nil
 	partner   *recorder          // see pair
+	onAnswer  func()             // may be nil
 
 	mu       sync.Mutex
 	evidence evidence
@@ -43,6 +44,13 @@ type recorder struct {
 // request, which only the read that sent it records. A check that has sent nothing
 // itself then uses its partner's evidence, and gives up when its partner does.
 func pair(a, b *recorder) { a.partner, b.partner = b, a }
+
+// giveUpAfterSilence ends the check once it has had no answer for d. A read that takes
+// many requests thus gets through a slow service.
+func (r *recorder) giveUpAfterSilence(d time.Duration) {
+	timer := time.AfterFunc(d, r.giveUp)
+	r.onAnswer = func() { timer.Reset(d) }
+}
 
 type (
 	recorderKey       struct{}
@@ -83,6 +91,9 @@ func record(ctx context.Context, a imds.Attempt) {
 	r.mu.Lock()
 	r.evidence.attempts = append(r.evidence.attempts, a)
 	r.mu.Unlock()
+	if r.onAnswer != nil && a.Status != 0 && !retryable(a) {
+		r.onAnswer()
+	}
 	if r.giveUp == nil {
 		return
 	}
@@ -158,6 +169,11 @@ func describe(attempts []imds.Attempt) string {
 			lines[i] += fmt.Sprintf(", %d times", n)
 		}
 	}
+	return firstFew(lines)
+}
+
+// firstFew joins the first of some phrases, and counts the rest.
+func firstFew(lines []string) string {
 	const most = 3
 	if len(lines) > most {
 		lines = append(lines[:most], "and "+term.Count(len(lines)-most, "other"))

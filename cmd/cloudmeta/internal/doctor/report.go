@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/failure"
 	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/term"
 	"github.com/cloudmeta/cloudmeta/imds"
 )
@@ -52,22 +53,25 @@ func (f Finding) isWarning() bool { return f.kind == "" }
 type Report struct {
 	Cloud   imds.Cloud `json:"cloud,omitempty"`
 	Healthy bool       `json:"healthy"`
-	// Verdict is that of the first finding, or "healthy" if there is none.
+	// Verdict is that of the first failure, or else of the first warning, or else "healthy".
 	Verdict string `json:"verdict"`
 	// ClockOffsetSeconds is how far the service's clock is ahead of the machine's.
 	ClockOffsetSeconds int64 `json:"clock_offset_seconds,omitempty"`
-	// Findings has the failures from the lowest layer up, and then the warnings.
+	// Findings has the most urgent first: an interruption that is near, the failures
+	// from the lowest layer up, and then the warnings.
 	Findings   []Finding `json:"findings"`
 	Checks     []Check   `json:"checks"`
 	NotChecked []string  `json:"not_checked"`
 }
 
-// Kind is the kind of the failure behind the verdict, or empty if all is healthy.
-func (r Report) Kind() string {
-	if r.Healthy {
-		return ""
+// Failure returns the failure behind the verdict, or nil if all is healthy.
+func (r Report) Failure() *failure.Failure {
+	for _, f := range r.Findings {
+		if !f.isWarning() {
+			return &failure.Failure{Kind: f.kind, Message: f.Summary, Hint: f.Fix}
+		}
 	}
-	return r.Findings[0].kind
+	return nil
 }
 
 // Write prints the check as a row.
@@ -94,13 +98,13 @@ func (r Report) WriteVerdict(w io.Writer, style term.Style) {
 		fmt.Fprintln(w)
 		entry(term.Green, "Verdict", "Metadata is healthy.")
 	}
-	for i, f := range r.Findings {
+	for _, f := range r.Findings {
 		fmt.Fprintln(w)
 		summary := f.Summary + " [" + f.Verdict + "]"
 		switch {
 		case f.isWarning():
 			entry(term.Yellow, "Warning", summary)
-		case i == 0:
+		case f.Verdict == r.Verdict:
 			entry(term.Red, "Verdict", summary)
 		default:
 			entry(term.Red, "Also", summary)

@@ -28,6 +28,9 @@ const (
 	verdictUpdating          = "service_updating"
 	verdictServerError       = "server_error"
 	verdictMalformed         = "malformed"
+	verdictEndpointPath      = "endpoint_path"
+	verdictNoAddress         = "no_address"
+	verdictReadFailed        = "read_failed"
 	verdictEventsSlow        = catalog.VerdictEventsSlow
 )
 
@@ -147,6 +150,24 @@ var explanations = map[string]Finding{
 		Summary: "Answers come, but are partial or not metadata.",
 		Cause:   "Likely the machine is still being set up, or a proxy or captive portal answers in place of the service.",
 		Fix:     "At boot, run cloudmeta wait --for instance,network first. Otherwise look at the answer with cloudmeta get PATH.",
+	},
+	verdictEndpointPath: {
+		kind:    "not_found",
+		Summary: "The endpoint has a path, and nothing is served under it.",
+		Cause:   "Likely it should name only the host and port. Its path is put before every request's own.",
+		Fix:     "Leave the path out of --endpoint, CLOUDMETA_ENDPOINT or the vendor's variable.",
+	},
+	verdictNoAddress: {
+		kind:    "not_found",
+		Summary: "The metadata lists no address for this machine.",
+		Cause:   "Likely its addresses come from DHCP, and the cloud does not publish them.",
+		Fix:     "Read them from the machine itself, as with ip address, or ask the cloud's operator to publish them.",
+	},
+	verdictReadFailed: {
+		kind:    "unavailable",
+		Summary: "A read fails, though the service answers.",
+		Cause:   "Likely the answers lack something that the read needs.",
+		Fix:     "Run that read with -v to see its requests.",
 	},
 	verdictEventsSlow: {
 		kind:    "timeout",
