@@ -137,6 +137,7 @@ whoever holds it can pose as the machine.`,
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&options.Audience, "audience", "", "GCP, required: the `URI` of whom the token is for")
+	flags.StringVar(&options.ServiceAccount, "service-account", "", "GCP: choose the account by its `email`")
 	flags.StringVar(&options.Nonce, "nonce", "", "Azure: `text` to sign, up to 32 letters and digits")
 	flags.StringVar(&options.Format, "format", "", "AWS: the `kind`: signature (default), pkcs7 or rsa2048")
 	flags.BoolVar(&document, "document", false, "AWS: write the bytes that were signed instead")

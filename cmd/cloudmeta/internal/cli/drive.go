@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"strings"
 
 	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/catalog"
 	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/failure"
@@ -66,6 +67,18 @@ func (a *app) checkDrive(ctx context.Context) error {
 		return err
 	}
 	defer c.Close()
-	_, err = c.Instance(ctx)
-	return err
+	return a.readDrive(ctx, c)
+}
+
+// readDrive shows that a client's drive can be read, by reading the instance. Its
+// error names the command's own read, since the user asked for no other.
+func (a *app) readDrive(ctx context.Context, c *imds.Client) error {
+	_, err := c.Instance(ctx)
+	var e *imds.Error
+	if !errors.As(err, &e) {
+		return err
+	}
+	renamed := *e
+	renamed.Op = strings.ReplaceAll(a.command, "-", "_")
+	return &renamed
 }

@@ -1,8 +1,10 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -29,6 +31,8 @@ type eventJSON struct {
 	Kind               imds.EventKind `json:"kind"`
 	Code               string         `json:"code,omitempty"`
 	Description        string         `json:"description,omitempty"`
+	Initiator          imds.Initiator `json:"initiator,omitempty"`
+	IssuedAt           timestamp      `json:"issued_at,omitempty"`
 	NotBefore          timestamp      `json:"not_before,omitempty"`
 	NotAfter           timestamp      `json:"not_after,omitempty"`
 	Estimated          bool           `json:"estimated"`
@@ -45,6 +49,7 @@ type eventJSON struct {
 func newEventJSON(e imds.Event) eventJSON {
 	out := eventJSON{
 		ID: e.ID, Kind: e.Kind, Code: e.Code, Description: e.Description,
+		Initiator: e.Initiator, IssuedAt: formatTime(e.IssuedAt),
 		NotBefore: formatTime(e.NotBefore), NotAfter: formatTime(e.NotAfter), Estimated: e.Estimated,
 		ClockOffsetSeconds: term.Seconds(e.ClockOffset),
 		Started:            e.Started, Disruptive: e.Kind.Disruptive(), Foreign: e.Foreign, Approvable: e.Approvable,
@@ -123,23 +128,42 @@ func (a *app) explainSlowEvents(cloud imds.Cloud, err error) error {
 	return f
 }
 
+// printEvents prints a table, without the columns that no event has a value for.
 func (a *app) printEvents(events []imds.Event, withMachines bool) {
-	rows := [][]string{{"ID", "KIND", "WHEN", "CODE"}}
-	if withMachines {
-		rows[0] = append(rows[0], "FOR")
-	}
-	for _, e := range events {
-		row := []string{e.ID, string(e.Kind), term.When(e), e.Code}
-		switch {
-		case !withMachines:
-		case e.Foreign:
-			row = append(row, strings.Join(e.Resources, ","))
-		default:
-			row = append(row, "this machine")
+	rows := make([][]string, 1+len(events))
+	column := func(title string, cell func(imds.Event) string) {
+		if !slices.ContainsFunc(events, func(e imds.Event) bool { return cell(e) != "" }) {
+			return
 		}
-		rows = append(rows, row)
+		rows[0] = append(rows[0], title)
+		for i, e := range events {
+			rows[1+i] = append(rows[1+i], cmp.Or(cell(e), "-"))
+		}
+	}
+	column("ID", func(e imds.Event) string { return e.ID })
+	column("KIND", func(e imds.Event) string { return string(e.Kind) })
+	column("WHEN", term.When)
+	column("CODE", func(e imds.Event) string { return e.Code })
+	column("INITIATOR", func(e imds.Event) string { return string(e.Initiator) })
+	column("ISSUED", issuedAgo)
+	if withMachines {
+		column("FOR", machinesOf)
 	}
 	a.printTable(rows)
+}
+
+func issuedAgo(e imds.Event) string {
+	if e.IssuedAt.IsZero() {
+		return ""
+	}
+	return term.Relative(e.IssuedAt.Add(-e.ClockOffset))
+}
+
+func machinesOf(e imds.Event) string {
+	if e.Foreign {
+		return strings.Join(e.Resources, ",")
+	}
+	return "this machine"
 }
 
 func (a *app) approveCommand() *cobra.Command {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"unicode"
 
 	"github.com/spf13/cobra"
 
@@ -23,7 +24,8 @@ func instanceFields(i imds.Instance) []field {
 	return []field{
 		{"cloud", string(i.Cloud)}, {"id", i.ID}, {"name", i.Name}, {"hostname", i.Hostname}, {"type", i.Type},
 		{"image", i.Image}, {"account", i.Account}, {"region", i.Region}, {"zone", i.Zone}, {"zone_id", i.ZoneID},
-		{"resource_id", i.ResourceID}, {"resource_group", i.ResourceGroup}, {"scale_set", i.ScaleSet}, {"spot", i.Spot},
+		{"resource_id", i.ResourceID}, {"resource_group", i.ResourceGroup}, {"scale_set", i.ScaleSet},
+		{"fault_domain", i.FaultDomain}, {"spot", i.Spot},
 		{"kubernetes.provider_id", i.Kubernetes.ProviderID}, {"kubernetes.region", i.Kubernetes.Region},
 		{"kubernetes.zone", i.Kubernetes.Zone}, {"stale", i.Stale},
 	}
@@ -38,7 +40,7 @@ func (a *app) instanceCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "instance [FIELD]",
 		Short: "Print the machine's ID, type, region and zone",
-		Long: "Print the machine's identity, or one field of it. With -o env, print shell\nassignments that are safe to eval.\n\n" +
+		Long: "Print the machine's identity, or one field of it. With -o env, print\nassignments that are safe to eval, or to use as a systemd EnvironmentFile.\n\n" +
 			term.Wrap("Fields: "+strings.Join(names, ", ")+". Asking for one that this machine lacks exits 3.", 0),
 		Example: `  cloudmeta instance
   cloudmeta instance kubernetes.provider_id
@@ -106,13 +108,30 @@ func fieldsToJSON(fields []field) map[string]any {
 // variable keeps an old value.
 func (a *app) printEnv(fields []field) {
 	for _, f := range fields {
-		value := withoutNUL(fmt.Sprint(f.value))
+		value := fmt.Sprint(f.value)
 		if a.stdout.terminal {
 			value = term.Escape(value)
 		}
 		name := strings.ToUpper(strings.ReplaceAll(f.name, ".", "_"))
-		a.stdout.printf("CLOUDMETA_%s='%s'\n", name, strings.ReplaceAll(value, "'", `'\''`))
+		a.stdout.printf("CLOUDMETA_%s=%s\n", name, quoteForEnv(value))
 	}
+}
+
+// quoteForEnv quotes a value so that sh and systemd read it alike. Systemd does not
+// know the shell's way to put a single quote inside single quotes, but the two agree
+// on double quotes.
+func quoteForEnv(value string) string {
+	// Systemd rejects a whole file for one of these, or for text that is not UTF-8.
+	value = strings.Map(func(r rune) rune {
+		if r == 0 || r == '\uFEFF' || unicode.Is(unicode.Noncharacter_Code_Point, r) {
+			return unicode.ReplacementChar
+		}
+		return r
+	}, value)
+	if !strings.Contains(value, "'") {
+		return "'" + value + "'"
+	}
+	return `"` + strings.NewReplacer(`"`, `\"`, `\`, `\\`, `$`, `\$`, "`", "\\`").Replace(value) + `"`
 }
 
 // withoutNUL replaces NUL, which an environment variable cannot hold.

@@ -172,7 +172,7 @@ func (a *app) detectCommand() *cobra.Command {
 		RunE: a.runWithClient(commandSpec{}, func(ctx context.Context, c *imds.Client, _ []string) error {
 			if a.source == openstack.SourceDrive {
 				// The flag chose the cloud, which is right only if there is a drive.
-				if _, err := c.Instance(ctx); err != nil {
+				if err := a.readDrive(ctx, c); err != nil {
 					return err
 				}
 			}

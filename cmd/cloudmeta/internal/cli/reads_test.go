@@ -142,3 +142,54 @@ func TestAttest(t *testing.T) {
 		})
 	}
 }
+
+func TestAnErrorNamesTheCommandsOwnRead(t *testing.T) {
+	on(t, "a bad drive", "openstack", func(t *testing.T, n *node) {
+		for command, read := range map[string]string{
+			"instance": "instance", "network": "network", "tags": "tags", "user-data": "user_data", "ssh-keys": "ssh_keys",
+			"get /a": "get", "detect": "detect", "wait": "wait", "watch": "watch",
+		} {
+			n.run(command+" --config-drive", t.TempDir()).exits(6).complains("openstack " + read + ": ")
+		}
+		n.run("detect --source drive").complains("openstack detect: ")
+	})
+}
+
+func TestGetDrawsNoThrottling(t *testing.T) {
+	on(t, "azure", "azure", func(_ *testing.T, n *node) {
+		n.hideFirmware()
+		n.inject(imdstest.Delay(10*time.Millisecond), "") // so that every probe is sent
+		n.run("get -v /metadata/instance/compute/vmSize").exits(0).omits(" 429 ", "vmSize 400")
+		n.run("network -v").exits(0).omits(" 429 ")
+	})
+	on(t, "a failure", "gcp", func(_ *testing.T, n *node) {
+		n.inject(imdstest.Status(500), "")
+		n.run("get /a").exits(5).complains("probe --path")
+	})
+}
+
+func TestFieldsThatOnlySomeCloudsHave(t *testing.T) {
+	on(t, "azure", "azure", func(_ *testing.T, n *node) {
+		n.Update(func(m *imdstest.Machine) { m.Azure.FaultDomain = 2 })
+		n.run("instance fault_domain").prints("2\n")
+		n.run("instance -o json").has("fault_domain", "2")
+		n.run("instance -o env").says("CLOUDMETA_FAULT_DOMAIN='2'")
+		n.publish(imdstest.Event{Code: "Reboot"})
+		n.run("events -o json").has("events.0.initiator", "platform").has("events.0.issued_at", nil)
+		n.run("events").says("INITIATOR", "platform").omits("ISSUED")
+	})
+	on(t, "aws", "aws", func(_ *testing.T, n *node) {
+		issued := string(formatTime(time.Now()))
+		n.publish(imdstest.Event{Code: "rebalance"})
+		n.run("events -o json").has("events.0.issued_at", issued).has("events.0.initiator", nil)
+		n.run("events").says("ISSUED", "11s ago").omits("INITIATOR")
+		n.run("instance fault_domain").exits(3)
+		n.run("attest --service-account a@example.com").exits(2)
+	})
+	on(t, "gcp", "gcp", func(_ *testing.T, n *node) {
+		const account = "other@demo-project.iam.gserviceaccount.com"
+		n.Update(func(m *imdstest.Machine) { m.Identities = append(m.Identities, imdstest.Identity{Name: account}) })
+		n.run("attest -v --audience a --service-account " + account).exits(0).complains(account + "/identity")
+		n.run("doctor -v --service-account " + account).exits(0).complains(account + "/identity")
+	})
+}
