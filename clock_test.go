@@ -78,7 +78,7 @@ func TestAClockThatIsSetRightChangesTheEvent(t *testing.T) {
 func TestAnEstimateIsNotCorrected(t *testing.T) {
 	each(t, []cloud{onGCP}, func(t *testing.T, _ cloud, client *imds.Client, server *imdstest.Server) {
 		server.Update(func(m *imdstest.Machine) { m.ClockOffset = time.Hour })
-		event, _ := tb.Watch(t, client, nil).AwaitAdded(t, time.Second, func() {
+		event, _ := tb.Watch(t, client, nil).AwaitAdded(t, 6*time.Second, func() {
 			tb.Must(server.Publish(imdstest.Event{Code: "TERMINATE_ON_HOST_MAINTENANCE"}))(t)
 		})
 		assert.True(t, event.Estimated)

@@ -85,7 +85,9 @@ func TestAnUnroutedIPv6AddressHidesNothing(t *testing.T) {
 		ipv4.Inject(imdstest.Fault{Effect: imdstest.Refuse()})
 		assert.Contains(t, tb.Is(t, tb.Err(client.Get(tb.Deadline(t, 2*time.Second), onGCP.path))).Error(), "refused")
 
-		// Once IPv4 connects it is the service, however slow.
+		// Once IPv4 connects it is the service, however slow. The outage has spent the
+		// first client's budget for hedges, so this is a new one.
+		client = tb.Client(t, onGCP.provider(), byFamily(ipv4, ipv6), defaultEndpoint)
 		ipv4.Heal()
 		ipv6.ClearRequests()
 		ipv4.Inject(imdstest.Fault{Effect: imdstest.Hang(), Count: 1})

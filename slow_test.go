@@ -103,3 +103,43 @@ func TestOneBadPathShutsOutNoOther(t *testing.T) {
 		})
 	}
 }
+
+func TestANoticeArrivesFromASlowServiceAfterAHungRequest(t *testing.T) {
+	each(t, bigThree, func(t *testing.T, _ cloud, client *imds.Client, server *imdstest.Server) {
+		watch := tb.Watch(t, client, nil)
+		time.Sleep(time.Minute)
+		server.Inject(imdstest.Fault{Effect: imdstest.Hang(), For: 3 * time.Second})
+		server.Inject(imdstest.Fault{Effect: imdstest.Delay(10 * time.Second)})
+		server.DropConnections()
+		time.Sleep(2 * time.Minute)
+		watch.AwaitAdded(t, 11*time.Second, func() { tb.Must(server.Preempt(time.Minute))(t) })
+	})
+}
+
+func TestALastReadOfEventsRidesOutABlip(t *testing.T) {
+	each(t, []cloud{onAWS, onGCP}, func(t *testing.T, _ cloud, client *imds.Client, server *imdstest.Server) {
+		tb.Must(client.Events(t.Context(), nil))(t)
+		tb.Must(server.Preempt(time.Minute))(t)
+		server.Inject(imdstest.Fault{Effect: imdstest.Status(http.StatusServiceUnavailable), For: 200 * ms})
+		assert.Len(t, tb.Must(client.Events(tb.Deadline(t, time.Second), nil))(t), 1)
+	})
+}
+
+func TestAnEmptyBudgetDoesNotMakeAPassingRefusalFinal(t *testing.T) {
+	each(t, []cloud{onGCP}, func(t *testing.T, _ cloud, client *imds.Client, server *imdstest.Server) {
+		server.Inject(imdstest.Fault{Effect: imdstest.Hang(), For: 5 * time.Second})
+		tb.Must(client.Events(t.Context(), nil))(t)
+		server.Inject(imdstest.Fault{Effect: imdstest.Status(http.StatusForbidden), Count: 1})
+		tb.Must(client.Credentials(t.Context(), nil))(t)
+	})
+}
+
+func TestAFailingFeedLeavesThePreemptionFeedItsHedge(t *testing.T) {
+	each(t, []cloud{onAWS}, func(t *testing.T, _ cloud, client *imds.Client, server *imdstest.Server) {
+		server.Inject(imdstest.Fault{Effect: imdstest.Status(http.StatusInternalServerError), Path: "autoscaling"})
+		watch := tb.Watch(t, client, nil)
+		time.Sleep(time.Minute)
+		server.Inject(imdstest.Fault{Effect: imdstest.Hang(), Path: "spot", Count: 1})
+		watch.AwaitAdded(t, 1300*ms, func() { tb.Must(server.Preempt(time.Minute))(t) })
+	})
+}

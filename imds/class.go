@@ -104,6 +104,11 @@ func (c *Client) newPollClass(interval time.Duration) *requestClass {
 	}
 }
 
+// isUrgentPoll reports whether the class polls as often as only a preemption feed does.
+func (class *requestClass) isUrgentPoll() bool {
+	return class.pollInterval > 0 && class.pollInterval <= recoveryInterval
+}
+
 func (r Rate) newLimiter(reserve int) *pace.Limiter {
 	return pace.NewLimiter(pace.Config{Requests: r.Requests, Per: r.Per, Reserve: reserve, OnlyAfter429: r.Optional})
 }

@@ -34,26 +34,40 @@ func TestAnotherMachinesEventWithTheSameIDHidesNothing(t *testing.T) {
 	})
 }
 
+func TestAnEventKeepsItsPlainIDWhenAnotherIsListedBeforeIt(t *testing.T) {
+	onAWS(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+		remove := serveReboots(server, 20)
+		watch := tb.Watch(t, client, nil)
+		remove()
+		serveReboots(server, 5, 20)
+		time.Sleep(10 * time.Second)
+		require.Equal(t, []string{"+system-reboot", "+system-reboot"}, watch.History())
+		assert.Equal(t, 5, watch.Last(t).Added[0].NotBefore.Day())
+	})
+}
+
+// serveReboots lists a reboot with no ID for each day of the month.
+func serveReboots(server *imdstest.Server, days ...int) (remove func()) {
+	var entries []string
+	for _, day := range days {
+		entries = append(entries, fmt.Sprintf(`{"Code":"system-reboot","State":"active","NotBefore":"%d Jan 2000 09:00:00 GMT"}`, day))
+	}
+	return tb.Serve(server, "maintenance/scheduled", "["+strings.Join(entries, ",")+"]")
+}
+
 func TestEventsWithNoIDAreKeptApartAndKeepTheirIDs(t *testing.T) {
 	onAWS(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
-		list := func(days ...int) (remove func()) {
-			var entries []string
-			for _, day := range days {
-				entries = append(entries, fmt.Sprintf(`{"Code":"system-reboot","State":"active","NotBefore":"%d Jan 2000 09:00:00 GMT"}`, day))
-			}
-			return tb.Serve(server, "maintenance/scheduled", "["+strings.Join(entries, ",")+"]")
-		}
-		remove := list(5, 20, 20)
+		remove := serveReboots(server, 5, 20, 20)
 		watch := tb.Watch(t, client, nil)
 		both := watch.Last(t).Pending
 		require.Len(t, both, 2, "only the exact repeat is dropped")
 		assert.Equal(t, "maintenance-system-reboot", both[0].ID)
 
 		remove()
-		remove = list(20, 5)
+		remove = serveReboots(server, 20, 5)
 		time.Sleep(10 * time.Second)
 		remove()
-		list(20)
+		serveReboots(server, 20)
 		time.Sleep(10 * time.Second)
 		assert.Equal(t, []string{"+system-reboot", "+system-reboot", "-system-reboot"}, watch.History())
 		assert.Equal(t, both[1:], watch.Last(t).Pending)

@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/cloudmeta/cloudmeta/imds/internal/flight"
-	"github.com/cloudmeta/cloudmeta/imds/internal/guard"
 	"github.com/cloudmeta/cloudmeta/imds/internal/pace"
 )
 
@@ -24,24 +23,25 @@ const (
 // before its usual interval costs one unit of the client's budget.
 func (f *fetch) postpone(hedge bool) time.Duration {
 	c, class, r := f.conn.client, f.conn.class, f.tracker.request.State()
-	usual := pace.Jitter(class.pollInterval) // zero for a call, whose retries follow its policy
+	var usual time.Duration // A caller who is waiting is retried as the policy says.
+	if f.conn.op == opWatch {
+		usual = class.pollInterval
+	}
 	if hedge {
 		if wait := f.untilOverdue(r); wait > 0 {
 			return wait
 		}
 		f.tracker.update(func(r *flight.Request) { r.Overdue = true })
 		c.transport.CloseIdle() // If one kept connection has silently died, the others likely have too.
-		usual = max(class.pollInterval, recoveryInterval)
+		usual = max(usual, recoveryInterval)
+	} else {
+		usual = pace.Jitter(usual)
 	}
 	wait := usual - time.Since(r.LastSent)
-	if wait > 0 && !f.conn.isTokenRequest() && (errors.Is(r.Cause, ErrThrottled) || !c.budget.Spend()) {
-		return wait
+	if wait <= 0 || f.conn.isTokenRequest() || !errors.Is(r.Cause, ErrThrottled) && c.budget.Spend(class.isUrgentPoll()) {
+		return 0
 	}
-	if userPostpone := class.policy.Postpone; userPostpone != nil {
-		wait, _ := guard.Call(func() (time.Duration, error) { return userPostpone(hedge), nil })
-		return wait
-	}
-	return 0
+	return wait
 }
 
 // untilOverdue returns how much longer the request can take and still be normal.

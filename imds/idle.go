@@ -45,7 +45,7 @@ func (c *Client) readConfirmingIdle(ctx context.Context, conn *Conn, f *feed, ha
 			return feeds.Reading[Event]{Events: events}, false
 		}
 		e := toError(err)
-		return feeds.Reading[Event]{Events: events, Err: e}, c.provider.Vouch != nil && errors.Is(e, ErrNotFound)
+		return feeds.Reading[Event]{Events: events, Err: e}, c.provider.Vouch != nil && len(events) == 0 && errors.Is(e, ErrNotFound)
 	}
 	r, notFound := read()
 	if !notFound {

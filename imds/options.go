@@ -31,7 +31,7 @@ type Options struct {
 	// Retry governs calls, but not reads of events, which nothing may slow down.
 	// A zero Hedge means the provider's, and a negative one turns hedging off. It is
 	// the least delay: the client waits longer while the service is slow. OnRetry
-	// and Postpone may be called concurrently.
+	// may be called concurrently. Postpone is ignored, since the client has its own.
 	Retry retry.Policy
 	// BreakAfter is about how long the service must be down for a circuit breaker
 	// to open. The default is 10 s. A negative value turns the breakers off.

@@ -27,14 +27,13 @@ type feed struct {
 
 func (c *Client) addFeeds() {
 	c.feedSet = feeds.NewSet(feeds.Config[Event]{
-		ID:          func(e Event) string { return e.ID },
-		Equal:       Event.equal,
-		Complete:    c.completeEvents,
-		MaxEvents:   MaxEvents,
-		BlindAfter:  c.options.BlindAfter,
-		ErrOverdue:  c.wrapError(opWatch, ErrTimeout),
-		SpendBudget: c.budget.Spend,
-		Go:          c.flights.Go,
+		ID:         func(e Event) string { return e.ID },
+		Equal:      Event.equal,
+		Complete:   c.completeEvents,
+		MaxEvents:  MaxEvents,
+		BlindAfter: c.options.BlindAfter,
+		ErrOverdue: c.wrapError(opWatch, ErrTimeout),
+		Go:         c.flights.Go,
 		OnChange: func(ctx context.Context, name string, err error) {
 			level, message := slog.LevelInfo, "event feed recovered"
 			if err != nil {
@@ -48,9 +47,10 @@ func (c *Client) addFeeds() {
 		f := &feed{Feed: spec, class: c.newPollClass(spec.Interval)}
 		source := feeds.Spec[Event]{
 			Name: f.Name, Interval: f.Interval,
-			Latency: func() time.Duration { return c.usualLatency(f.class) },
-			Poll: func(ctx context.Context, onTrouble func(err error, silent bool)) error {
-				w := waiter{}.reporting(func(err error) { onTrouble(c.wrapError(opWatch, err), ErrorKind(err) == "timeout") })
+			SpendBudget: func() bool { return c.budget.Spend(f.class.isUrgentPoll()) },
+			Latency:     func() time.Duration { return c.usualLatency(f.class) },
+			Poll: func(ctx context.Context, onTrouble func(error)) error {
+				w := waiter{}.reporting(func(err error) { onTrouble(c.wrapError(opWatch, err)) })
 				_, err := c.poll(ctx, w, opWatch, f)
 				return err
 			},

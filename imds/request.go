@@ -29,8 +29,8 @@ type Request struct {
 	Check func(*Response) error
 	// Instead, if set, sees each answer that failed. It may return a request to take
 	// this one's place, such as one for an older API version, or the same one again.
-	// The client sends the first such request at once, if its budget for repeats
-	// allows. Any later one is used only if the error is one that Fetch retries.
+	// The client sends the first such request at once, in a watch only if its budget
+	// for repeats allows. Any later one is used only if the error is one that Fetch retries.
 	Instead func(*Response) *Request
 }
 

@@ -181,3 +181,13 @@ func TestDue(t *testing.T) {
 		tb.Equal(t, kind.Disruptive(), want)
 	}
 }
+
+func TestAnEventThatComesBesideA404IsDelivered(t *testing.T) {
+	tb.Run(t, "one entry of a list has gone", func(t *testing.T) {
+		p := imds.Provider{Cloud: "listing", Vouch: func(context.Context, *imds.Conn) error { return nil }}
+		p.Feeds = []imds.Feed{{Name: "list", Poll: func(context.Context, *imds.Conn) ([]imds.Event, error) {
+			return []imds.Event{{Code: "evict", Kind: imds.KindPreempt}}, imds.ErrNotFound
+		}}}
+		assert.Equal(t, []string{"+evict"}, tb.Watch(t, tb.Client(t, p, imdstest.NewAWS()), nil).History())
+	})
+}

@@ -73,6 +73,7 @@ func TestOutcomes(t *testing.T) {
 		{"lets a slow attempt finish", hedged, time.Minute, answerAfter(30 * time.Second), 30 * time.Second, 30 * time.Second, nil},
 		{"waits for a slow attempt though later ones fail", hedged, 10 * time.Second, script(answerAfter(9900*ms), fail), 9900 * ms, 9900 * ms, nil},
 		{"lets the second finish if the first is stuck", hedged, time.Minute, script(hang, answerAfter(6*time.Second)), 6250 * ms, 6250 * ms, nil},
+		{"reaches a slower peer too if the first is stuck", hedged, 2 * time.Minute, script(hang, answerAfter(20*time.Second)), 20 * time.Second, time.Minute, nil},
 		{"counts hedges as attempts", retry.Policy{Hedge: ms, MaxAttempts: 2}, time.Minute, hang, time.Minute, time.Minute,
 			&retry.Error{Attempts: 2, ContextErr: context.DeadlineExceeded}},
 	} {

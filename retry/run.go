@@ -26,13 +26,14 @@ type run[T any] struct {
 	op       func(context.Context) (T, error)
 	outcomes chan outcome[T]
 
-	live       []*attempt // oldest first; a replaced attempt is dropped at once
-	unfinished int        // attempts whose outcome has not been received
-	attempts   int
-	lastErr    error
-	delays     backoff.BackOff
-	retryAt    time.Time // set from a failure until the next attempt starts
-	postponed  time.Time // Policy.Postpone is not asked again before this
+	live           []*attempt // oldest first; a replaced attempt is dropped at once
+	unfinished     int        // attempts whose outcome has not been received
+	attempts       int
+	replacedSecond int // how often the second oldest attempt has been replaced
+	lastErr        error
+	delays         backoff.BackOff
+	retryAt        time.Time // set from a failure until the next attempt starts
+	postponed      time.Time // Policy.Postpone is not asked again before this
 }
 
 // An outcome is how an attempt ended.
@@ -127,8 +128,11 @@ func (r *run[T]) launchOrPostpone() {
 func (r *run[T]) launch() {
 	if len(r.live) == maxInFlight {
 		replaced := 2
-		if r.live[1].age() >= secondMinAge {
+		if r.live[1].age() >= secondMinAge<<(r.replacedSecond%3) {
+			// The oldest may be dead and the peer slower than secondMinAge. So the second
+			// gets that long, then twice and four times as long, and then starts over.
 			replaced = 1
+			r.replacedSecond++
 		}
 		r.live[replaced].cancel()
 		r.live = slices.Delete(r.live, replaced, replaced+1)

@@ -28,8 +28,6 @@ type Config[E any] struct {
 	// ErrOverdue is then the feed's error, if its poll has met no other.
 	BlindAfter time.Duration
 	ErrOverdue error
-	// SpendBudget pays for an early poll, or reports false.
-	SpendBudget func() bool
 	// Go starts a goroutine whose context ends when the client closes, or reports
 	// false if it has closed.
 	Go func(func(context.Context)) bool
@@ -44,11 +42,13 @@ type Spec[E any] struct {
 	Interval time.Duration
 	// Poll reads the feed through [Feed.Read]. It retries until it has an answer or
 	// ctx ends, and meanwhile passes each failure or silence to onTrouble.
-	Poll func(ctx context.Context, onTrouble func(err error, silent bool)) error
+	Poll func(ctx context.Context, onTrouble func(error)) error
 	// LongPoll, if set, returns when the feed differs from version.
 	LongPoll func(ctx context.Context, version string) (events []E, newVersion string, err error)
 	// Latency returns how long a poll has lately taken.
 	Latency func() time.Duration
+	// SpendBudget pays for an early poll, or reports false.
+	SpendBudget func() bool
 }
 
 // A Set is a client's feeds. It is safe for concurrent use once they are added.
@@ -59,8 +59,8 @@ type Set[E any] struct {
 	// mu guards the state of every feed, poller and watcher in the set. There is
 	// one lock so that a watcher sees all its feeds at a single moment.
 	mu sync.Mutex
-	// lastAnsweredPoll is when the latest successful poll of any feed began.
-	lastAnsweredPoll time.Time
+	// serverIsConcurrent is set while polls are being answered beside long polls.
+	serverIsConcurrent bool
 }
 
 // NewSet returns a set with no feeds.

@@ -11,6 +11,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/cloudmeta/cloudmeta/imds/internal/pace"
 )
 
 const (
@@ -32,17 +34,18 @@ type rig struct {
 	hung      bool
 	budget    int
 	polls     []time.Duration // since the start
-	longPolls int             // open now
-	serial    bool            // a poll waits while a long poll is open
+	longPolls int
+	open      bool // a long poll is open
+	serial    bool // a poll waits while a long poll is open
 }
 
 func newRig(t *testing.T, longPolling bool) *rig {
 	r, start := new(rig), time.Now()
 	spec := Spec[string]{Name: "feed", Interval: interval, Latency: func() time.Duration { return 0 }}
-	spec.Poll = func(ctx context.Context, _ func(error, bool)) error {
+	spec.Poll = func(ctx context.Context, _ func(error)) error {
 		r.edit(func() { r.polls = append(r.polls, time.Since(start)) })
 		for blocked := true; ctx.Err() == nil; time.Sleep(10 * time.Millisecond) {
-			if r.edit(func() { blocked = r.hung || r.serial && r.longPolls > 0 }); !blocked {
+			if r.edit(func() { blocked = r.hung || r.serial && r.open }); !blocked {
 				_, err := r.Read(func(bool) (reading Reading[string]) {
 					r.edit(func() { reading = r.reading })
 					return reading
@@ -52,12 +55,15 @@ func newRig(t *testing.T, longPolling bool) *rig {
 		}
 		return ctx.Err()
 	}
+	spec.SpendBudget = func() (ok bool) {
+		r.edit(func() { ok, r.budget = r.budget > 0, r.budget-1 })
+		return ok
+	}
 	if longPolling {
 		spec.LongPoll = func(ctx context.Context, _ string) ([]string, string, error) {
-			r.edit(func() { r.longPolls++ })
-			defer r.edit(func() { r.longPolls-- })
-			<-ctx.Done()
-			return nil, "", ctx.Err()
+			r.edit(func() { r.open, r.longPolls = true, r.longPolls+1 })
+			defer r.edit(func() { r.open = false })
+			return nil, "", pace.Sleep(ctx, 10*time.Second)
 		}
 	}
 	r.Feed = NewSet(Config[string]{
@@ -68,10 +74,6 @@ func newRig(t *testing.T, longPolling bool) *rig {
 		BlindAfter: blindAfter,
 		ErrOverdue: errOverdue,
 		OnChange:   func(context.Context, string, error) {},
-		SpendBudget: func() (ok bool) {
-			r.edit(func() { ok, r.budget = r.budget > 0, r.budget-1 })
-			return ok
-		},
 		Go: func(work func(context.Context)) bool {
 			go work(t.Context())
 			return true
@@ -213,26 +215,32 @@ func TestWhenAFeedIsAbsent(t *testing.T) {
 	}
 }
 
-func TestALongPollIsCancelledOnlyIfItMayBeBlockingTheServer(t *testing.T) {
+func TestALongPollThatBlocksTheServerRestsLongerEachTime(t *testing.T) {
 	for name, tc := range map[string]struct {
-		serial   bool
-		wantOpen int
+		serial        bool
+		wantLongPolls int
 	}{
-		"a poll has been answered beside it": {wantOpen: 1},
-		"none has":                           {serial: true},
+		"the server is concurrent": {wantLongPolls: 61},
+		"it is not":                {serial: true, wantLongPolls: 4}, // after rests of 10, 40 and 160 s
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				r := newRig(t, true)
 				r.serial = tc.serial
 				r.watch(t)
-				time.Sleep(interval + 2*time.Second)
-				assert.Less(t, time.Since(r.State().LastGood), interval)
-
-				r.edit(func() { r.hung = true })
-				time.Sleep(interval)
-				r.edit(func() { assert.Equal(t, tc.wantOpen, r.longPolls) })
+				time.Sleep(10*time.Minute + time.Second)
+				r.edit(func() { assert.Equal(t, tc.wantLongPolls, r.longPolls) })
 			})
 		})
 	}
+}
+
+func TestASecondWatcherSeesAHealthyFeedsEventsHoweverOld(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, false)
+		r.spec.Interval, r.reading.Events = time.Hour, []string{"pending"}
+		r.watch(t)
+		time.Sleep(30 * time.Minute)
+		assert.Equal(t, []string{"pending"}, next(t, r.watch(t)).Pending)
+	})
 }

@@ -1,8 +1,7 @@
 package feeds
 
 import (
-	"context"
-	"errors"
+	"slices"
 	"time"
 
 	"github.com/cloudmeta/cloudmeta/imds/internal/pace"
@@ -17,18 +16,13 @@ const (
 	// pauseAfterNews keeps a feed that changes all the time from spinning too.
 	pauseAfterNews = 25 * time.Millisecond
 
-	// A long poll that seemed to block the server rests four times as long each time.
+	// Some servers handle one connection at a time, so that a long poll starves all
+	// other requests. One that seems to have done so rests, four times as long each time.
 	firstRest = 10 * time.Second
 	maxRest   = 10 * time.Minute
+	// reordering is how far apart two requests must be for their order to be certain.
+	reordering = 100 * time.Millisecond
 )
-
-var errBlocking = errors.New("the long poll seems to block other requests")
-
-// A longPoll is one that is open at the server.
-type longPoll struct {
-	since  time.Time
-	cancel context.CancelCauseFunc
-}
 
 // longPollLoop only makes news come sooner. The plain polls beside it decide
 // whether the feed is blind, because a dead long poll looks like a quiet one.
@@ -36,7 +30,7 @@ func (f *Feed[E]) longPollLoop(p *poller) {
 	var version string
 	var revision uint64 // the feed's, when version was read
 	pause, rest := firstPause, firstRest
-	for wait := time.Duration(0); pace.Sleep(p.ctx, wait) == nil && f.awaitWorkingPolls(p); {
+	for wait := time.Duration(0); pace.Sleep(p.ctx, wait) == nil && f.awaitLongPollTurn(p); {
 		before, _ := f.currentRevision()
 		if before != revision {
 			// Another read has seen a change. The feed may change back to the old
@@ -44,7 +38,8 @@ func (f *Feed[E]) longPollLoop(p *poller) {
 			version = ""
 		}
 		start, wasFirst := time.Now(), version == ""
-		events, next, err := f.longPoll(p, version)
+		events, next, err := f.spec.LongPoll(p.ctx, version)
+		blocked := f.endLongPoll(p)
 		if _, ok := f.apply(Reading[E]{Events: events, Err: err}, before); !ok {
 			version = "" // The next one then answers at once.
 		} else if err == nil {
@@ -53,13 +48,13 @@ func (f *Feed[E]) longPollLoop(p *poller) {
 		revision, _ = f.currentRevision()
 
 		switch elapsed := time.Since(start); {
-		case errors.Is(err, errBlocking):
+		case blocked && err == nil:
 			wait, rest = rest, min(4*rest, maxRest)
 		case err == nil && next != "" && (wasFirst || revision != before):
 			wait, pause = pauseAfterNews-elapsed, firstPause
-		case elapsed >= f.stalledAfter(): // The server did hold it.
+		case elapsed >= f.slowerThanUsual(): // The server did hold it.
 			wait, pause, rest = 0, firstPause, firstRest
-		case err != nil && pause == firstPause && !f.set.config.SpendBudget():
+		case err != nil && pause == firstPause && !f.spec.SpendBudget():
 			wait, pause = maxPause, maxPause
 		default:
 			wait, pause = pause-elapsed, min(2*pause, maxPause)
@@ -67,15 +62,16 @@ func (f *Feed[E]) longPollLoop(p *poller) {
 	}
 }
 
-// awaitWorkingPolls waits until the feed's plain polls succeed, because long polls
-// would only add to the load of a failing service. It reports false if p is stopped.
-func (f *Feed[E]) awaitWorkingPolls(p *poller) bool {
-	working := func() bool {
-		f.set.mu.Lock()
-		defer f.set.mu.Unlock()
-		return p.heard && p.cause == nil
-	}
-	for !working() {
+// slowerThanUsual is well past the time that an answer usually takes. It has a limit,
+// because polls that a long poll has blocked make that time look long.
+func (f *Feed[E]) slowerThanUsual() time.Duration {
+	return min(time.Second+2*f.spec.Latency(), 5*time.Second)
+}
+
+// awaitLongPollTurn waits until a long poll may begin. It reports false if the poller
+// has been stopped.
+func (f *Feed[E]) awaitLongPollTurn(p *poller) bool {
+	for !f.beginLongPoll(p) {
 		select {
 		case <-p.polled:
 		case <-p.ctx.Done():
@@ -85,41 +81,39 @@ func (f *Feed[E]) awaitWorkingPolls(p *poller) bool {
 	return true
 }
 
-// longPoll sends one long poll, which cancelBlockingLongPolls can end.
-func (f *Feed[E]) longPoll(p *poller, version string) (_ []E, next string, _ error) {
-	ctx, cancel := context.WithCancelCause(p.ctx)
-	defer cancel(nil)
-	setOpen := func(l *longPoll) {
-		f.set.mu.Lock()
-		defer f.set.mu.Unlock()
-		p.longPoll = l
+// beginLongPoll refuses while plain polls fail, since it would only add to the load.
+// Until the server has shown that it answers other requests beside a long poll, it
+// allows only the most urgent feed's, so that nothing can block that feed's news.
+func (f *Feed[E]) beginLongPoll(p *poller) bool {
+	f.set.mu.Lock()
+	defer f.set.mu.Unlock()
+	moreUrgent := func(other *Feed[E]) bool { return other.poller != nil && other.spec.Interval < f.spec.Interval }
+	if !p.heard || p.cause != nil || !f.set.serverIsConcurrent && slices.ContainsFunc(f.set.feeds, moreUrgent) {
+		return false
 	}
-	setOpen(&longPoll{since: time.Now(), cancel: cancel})
-	defer setOpen(nil)
-
-	events, next, err := f.spec.LongPoll(ctx, version)
-	if err != nil && ctx.Err() != nil {
-		err = context.Cause(ctx)
-	}
-	return events, next, err
+	p.longPollSince, p.answeredBeside = time.Now(), time.Time{}
+	return true
 }
 
-// stalledAfter is well past the time that an answer usually takes. It has a limit,
-// because polls that a long poll has blocked make that time look long.
-func (f *Feed[E]) stalledAfter() time.Duration {
-	return min(time.Second+2*f.spec.Latency(), 5*time.Second)
-}
-
-// cancelBlockingLongPolls is called when a plain poll has stalled. Some servers
-// handle one connection at a time, so that a long poll starves everything else.
-// A long poll is left open only if a later poll has been answered beside it.
-func (s *Set[E]) cancelBlockingLongPolls() {
-	const reordering = 100 * time.Millisecond // Requests sent together may arrive in any order.
-	s.mu.Lock()
-	defer s.mu.Unlock()
+// noteAnswerLocked records that a plain poll which began at start has been answered.
+func (s *Set[E]) noteAnswerLocked(start time.Time) {
 	for _, f := range s.feeds {
-		if p := f.poller; p != nil && p.longPoll != nil && s.lastAnsweredPoll.Sub(p.longPoll.since) < reordering {
-			p.longPoll.cancel(errBlocking)
+		if p := f.poller; p != nil && p.answeredBeside.IsZero() && start.Sub(p.longPollSince) > reordering {
+			p.answeredBeside = time.Now()
 		}
 	}
+}
+
+// endLongPoll reports whether the long poll seems to have blocked the server: it was
+// open for long enough that a plain poll should have been answered, and none was.
+func (f *Feed[E]) endLongPoll(p *poller) (blocked bool) {
+	longEnough := f.spec.Interval + f.slowerThanUsual()
+	f.set.mu.Lock()
+	defer f.set.mu.Unlock()
+	if !p.answeredBeside.IsZero() && time.Since(p.answeredBeside) > reordering {
+		f.set.serverIsConcurrent = true
+	} else if time.Since(p.longPollSince) > longEnough {
+		f.set.serverIsConcurrent, blocked = false, true
+	}
+	return blocked
 }

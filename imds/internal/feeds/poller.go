@@ -36,8 +36,9 @@ type poller struct {
 	unsupportedSince time.Time // since when every poll has said that there is no such feed
 	absent           bool
 
-	polled   chan struct{} // signalled after each successful poll
-	longPoll *longPoll     // the one that is open, or nil
+	polled         chan struct{} // signalled after each successful poll
+	longPollSince  time.Time     // when the latest long poll began
+	answeredBeside time.Time     // when a plain poll sent after it was first answered
 }
 
 func (f *Feed[E]) startPollerLocked() {
@@ -77,12 +78,7 @@ func (f *Feed[E]) pollLoop(p *poller) {
 // as Azure's first one must, while newer ones look for a recovery. The poller's
 // timer tells the watchers if that takes too long.
 func (f *Feed[E]) poll(p *poller) error {
-	stalled := time.AfterFunc(f.stalledAfter(), f.set.cancelBlockingLongPolls)
-	defer stalled.Stop()
-	return f.spec.Poll(p.ctx, func(cause error, silent bool) {
-		if !silent {
-			stalled.Stop() // A server that fails requests is not blocked.
-		}
+	return f.spec.Poll(p.ctx, func(cause error) {
 		f.update(p, func() {
 			p.cause, p.unsupportedSince = cause, time.Time{}
 			if f.err != nil {
@@ -105,11 +101,11 @@ func (f *Feed[E]) finishPollLocked(p *poller, start time.Time, err error) time.D
 	interval := f.spec.Interval
 	switch {
 	case err == nil:
-		f.set.lastAnsweredPoll = later(f.set.lastAnsweredPoll, start)
+		f.set.noteAnswerLocked(start)
 		signal(p.polled)
 	case !p.unsupportedSince.IsZero() && !p.absent:
 		interval = min(interval, absentInterval)
-	case interval > earlyPollAfter && f.set.config.SpendBudget():
+	case interval > earlyPollAfter && f.spec.SpendBudget():
 		f.err, interval = err, earlyPollAfter
 	default:
 		f.err, interval = err, pace.Jitter(interval)

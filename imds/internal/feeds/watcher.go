@@ -6,7 +6,7 @@ import (
 )
 
 // recentFor is how long before a watch began an event must have been listed, for
-// the watch to be shown it without a new read. An older one may have been withdrawn.
+// the watch to be shown it while its feed is blind. An older one may have been withdrawn.
 const recentFor = time.Minute
 
 // A Watcher is one loop's view of some feeds. It holds no queue of updates: only what
@@ -146,8 +146,8 @@ func statusChanged(before, now []status) bool {
 // Events from before the watch wait until the feed has answered or gone blind.
 func (w *Watcher[E]) visibleLocked(f *Feed[E], events []sighting[E]) (visible []keyed[E]) {
 	for _, s := range events {
-		age := w.since.Sub(s.at)
-		if w.wants(s.event) && age < recentFor && (!f.unheardLocked() || s.at.After(f.poller.since)) {
+		recent := f.err == nil || w.since.Sub(s.at) < recentFor
+		if w.wants(s.event) && recent && (!f.unheardLocked() || s.at.After(f.poller.since)) {
 			visible = append(visible, keyed[E]{key{f.spec.Name, w.set.config.ID(s.event)}, s.event})
 		}
 	}

@@ -9,7 +9,7 @@ import (
 // A full budget pays for a few repeats, and answers earn them back slowly. So
 // repeats can add at most an eighth to the client's load, and nothing in an outage.
 const (
-	maxRepeats       = 4
+	maxRepeats       = 5
 	answersPerRepeat = 8
 )
 
@@ -22,11 +22,13 @@ type RepeatBudget struct {
 	owed int // answers that are needed to fill the budget again
 }
 
-// Spend pays for one repeat, or reports false if the budget cannot.
-func (b *RepeatBudget) Spend() bool {
+// Spend pays for one repeat, or reports false if the budget cannot. The last one is
+// kept for an urgent request, so that trouble elsewhere does not delay a preemption.
+func (b *RepeatBudget) Spend(urgent bool) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.owed+answersPerRepeat > maxRepeats*answersPerRepeat {
+	left := (maxRepeats*answersPerRepeat - b.owed) / answersPerRepeat
+	if left == 0 || left == 1 && !urgent {
 		return false
 	}
 	b.owed += answersPerRepeat

@@ -12,7 +12,7 @@ import (
 func TestTheBudgetStartsFullAndIsEarnedBackSlowly(t *testing.T) {
 	var b RepeatBudget
 	spendAll := func() (n int) {
-		for b.Spend() {
+		for b.Spend(true) {
 			n++
 		}
 		return n
@@ -22,13 +22,22 @@ func TestTheBudgetStartsFullAndIsEarnedBackSlowly(t *testing.T) {
 			b.Earn()
 		}
 	}
-	assert.Equal(t, 4, spendAll())
+	assert.Equal(t, 5, spendAll())
 	earn(7)
 	assert.Equal(t, 0, spendAll())
 	earn(1)
 	assert.Equal(t, 1, spendAll())
 	earn(1000)
-	assert.Equal(t, 4, spendAll())
+	assert.Equal(t, 5, spendAll())
+}
+
+func TestTheLastRepeatIsKeptForAnUrgentRequest(t *testing.T) {
+	var b RepeatBudget
+	for range maxRepeats - 1 {
+		assert.True(t, b.Spend(false))
+	}
+	assert.False(t, b.Spend(false))
+	assert.True(t, b.Spend(true))
 }
 
 func TestLatencyIgnoresAnOutlierFollowsAChangeAndForgets(t *testing.T) {
