@@ -215,6 +215,18 @@ func TestWhenAFeedIsAbsent(t *testing.T) {
 	}
 }
 
+func TestAFeedThatAnswersBeforeTheWatcherLooksIsNotAbsent(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, false)
+		r.reading.Err = errors.ErrUnsupported
+		w := r.watch(t)
+		time.Sleep(time.Minute)
+		_, err := r.Read(func(bool) Reading[string] { return Reading[string]{} })
+		require.NoError(t, err)
+		assert.False(t, next(t, w).Absent)
+	})
+}
+
 func TestALongPollThatBlocksTheServerRestsLongerEachTime(t *testing.T) {
 	for name, tc := range map[string]struct {
 		serial        bool

@@ -1,6 +1,7 @@
 package feeds
 
 import (
+	"errors"
 	"slices"
 	"time"
 )
@@ -117,7 +118,7 @@ func (w *Watcher[E]) Next(repeat bool) (u Update[E], news bool) {
 			h = blind
 		}
 		u.Feeds, statuses = append(u.Feeds, state), append(statuses, h)
-		u.Absent = u.Absent && f.poller.absent
+		u.Absent = u.Absent && f.poller.absent && errors.Is(f.err, errors.ErrUnsupported) // Any read since may say otherwise.
 		mayBeAbsent = mayBeAbsent && !f.poller.unsupportedSince.IsZero()
 		pending = append(pending, w.visibleLocked(f, f.events)...)
 	}
