@@ -45,6 +45,9 @@ or run the pod with hostNetwork: true.`,
 			},
 		},
 		OTelAttributes: func(in imds.Instance) map[string]string {
+			if in.Platform != "" {
+				return taskAttributes(in)
+			}
 			return map[string]string{"cloud.platform": "aws_ec2", "host.image.id": in.Image}
 		},
 	}

@@ -7,6 +7,9 @@
 //	AWS_EC2_METADATA_SERVICE_ENDPOINT       the service's base URL
 //	AWS_EC2_METADATA_SERVICE_ENDPOINT_MODE  IPv4 or IPv6; unset tries both
 //	AWS_EC2_METADATA_V1_DISABLED            true: no request without a token
+//
+// The variables of ECS, Fargate, EKS Pod Identity, IRSA and Lambda decide whose
+// credentials a client gives: see [imds.Options.WorkloadCredentials].
 package aws
 
 import (
@@ -58,6 +61,7 @@ func Provider(opts *Options) imds.Provider {
 		Credentials:              credentials,
 		CredentialsOutliveExpiry: true,
 		CredentialsUnscoped:      true,
+		Workload:                 workload(),
 		Attest:                   attest,
 		Get:                      get,
 		Feeds:                    feeds(),

@@ -36,6 +36,9 @@ func about() imds.About {
 			},
 		},
 		OTelAttributes: func(in imds.Instance) map[string]string {
+			if in.Platform != "" {
+				return platformAttributes(in)
+			}
 			return map[string]string{
 				"cloud.platform":            "azure.vm",
 				"azure.vm.name":             in.Name,

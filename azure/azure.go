@@ -4,6 +4,10 @@
 // read can take two minutes. From then on the platform announces restarts and
 // redeployments, even those asked for in the portal, and waits out their notice
 // unless they are approved.
+//
+// The variables of App Service, Functions, Container Apps, Azure ML, Cloud Shell, Arc
+// and AKS decide whose credentials a client gives: see
+// [imds.Options.WorkloadCredentials].
 package azure
 
 import (
@@ -67,6 +71,7 @@ func Provider(opts *Options) imds.Provider {
 
 		Source:      imds.Source{Instance: a.readInstance, Network: a.network, Tags: a.tags, UserData: a.userData, SSHKeys: a.sshKeys},
 		Credentials: credentials,
+		Workload:    workload(),
 		Attest:      attest,
 		Get:         a.get,
 		Feeds:       []imds.Feed{{Name: FeedScheduledEvents, Interval: time.Second, Poll: a.pollEvents}},

@@ -20,6 +20,15 @@ import (
 var ErrSeveralIdentities = fmt.Errorf("%w: several identities to choose from", imds.ErrDenied)
 
 func credentials(ctx context.Context, conn *imds.Conn, opts imds.CredentialsOptions) (imds.Credentials, error) {
+	req, err := tokenRequest(opts)
+	if err != nil {
+		return imds.Credentials{}, err
+	}
+	return fetchToken(ctx, conn, req, opts)
+}
+
+// tokenRequest returns the request for the VM's service, even beside an error.
+func tokenRequest(opts imds.CredentialsOptions) (imds.Request, error) {
 	req := request("/metadata/identity/oauth2/token", identityVersion)
 	req.Check = checkToken
 	resource := "https://management.azure.com/"
@@ -38,11 +47,11 @@ func credentials(ctx context.Context, conn *imds.Conn, opts imds.CredentialsOpti
 	}
 	switch {
 	case len(opts.Scopes) > 1 || resource == "":
-		return imds.Credentials{}, fmt.Errorf("%w: a managed identity token is for exactly one scope or resource", imds.ErrInvalid)
+		return req, fmt.Errorf("%w: a managed identity token is for exactly one scope or resource", imds.ErrInvalid)
 	case selectors > 1 || opts.ServiceAccount != "":
-		return imds.Credentials{}, fmt.Errorf("%w: choose an identity by just one of client ID, object ID and resource ID", imds.ErrInvalid)
+		return req, fmt.Errorf("%w: choose an identity by just one of client ID, object ID and resource ID", imds.ErrInvalid)
 	}
-	return imds.Fetch(ctx, conn, req, func(r *imds.Response) (imds.Credentials, error) { return parseToken(r, opts) })
+	return req, nil
 }
 
 func checkToken(r *imds.Response) error {
@@ -102,7 +111,7 @@ func parseExpiry(value scalar) time.Time {
 	if seconds, err := strconv.ParseUint(string(value), 10, 36); err == nil {
 		return time.Unix(int64(seconds), 0).UTC()
 	}
-	return kit.ParseTime(string(value), "01/02/2006 15:04:05", "01/02/2006 15:04:05 -07:00", time.DateTime)
+	return kit.ParseTime(string(value), "01/02/2006 15:04:05", "01/02/2006 15:04:05 -07:00", "1/2/2006 3:04:05 PM -07:00", time.DateTime)
 }
 
 func attest(ctx context.Context, conn *imds.Conn, opts imds.AttestOptions) (imds.Attestation, error) {

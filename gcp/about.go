@@ -30,6 +30,9 @@ func about() imds.About {
 }
 
 func otelAttributes(in imds.Instance) map[string]string {
+	if in.Platform != "" {
+		return serverlessAttributes(in)
+	}
 	attrs := map[string]string{"host.name": cmp.Or(in.Name, in.Hostname)}
 	// Without a machine type, the server is GKE's or Cloud Run's and not a VM's.
 	if in.Type != "" {

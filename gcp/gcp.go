@@ -4,7 +4,8 @@
 //
 // A GKE pod with Workload Identity reaches GKE's own server instead. That gives
 // identity and tokens, but no addresses or events; reading those fails with
-// [ErrHidden].
+// [ErrHidden]. So do Cloud Run, Cloud Functions and App Engine, whose tokens are
+// the workload's own.
 package gcp
 
 import (
@@ -33,7 +34,7 @@ type Options struct{}
 
 // Provider returns the GCP provider, as the environment now describes it.
 func Provider(_ *Options) imds.Provider {
-	return imds.Provider{
+	return onServerless(imds.Provider{
 		Cloud:            imds.GCP,
 		About:            about(),
 		Endpoints:        func() []string { return []string{"http://169.254.169.254", "http://[fd20:ce::254]"} },
@@ -52,7 +53,7 @@ func Provider(_ *Options) imds.Provider {
 		Get:         get,
 		Feeds:       feeds(),
 		Vouch:       requireVM, // not every VM has every feed, but no pod has any
-	}
+	})
 }
 
 var flavor = http.Header{"Metadata-Flavor": {"Google"}}

@@ -56,6 +56,9 @@ func (c *Client) endpointHint(e *Error) string {
 }
 
 func (c *Client) unsupported(op string) error {
+	if c.plan.Standalone {
+		return c.wrapError(op, fmt.Errorf("%w: there is no machine's metadata service here, only %s", errors.ErrUnsupported, c.plan.Platform))
+	}
 	return c.wrapError(op, fmt.Errorf("%w: this cloud's metadata has no such thing", errors.ErrUnsupported))
 }
 

@@ -46,6 +46,12 @@ type Options struct {
 	// Rate turns all pacing off.
 	Rate *Rate
 
+	// WorkloadCredentials makes [Client.Credentials] give the identity that a
+	// container or serverless platform has given this program, and never the
+	// machine's in its place. With no sign of such a platform, it changes nothing.
+	// It is also set by CLOUDMETA_CREDENTIALS=workload.
+	WorkloadCredentials bool
+
 	// WaitForCloud makes [Detect] keep trying, until its context ends, for as long
 	// as it cannot tell whether there is a cloud. Set it in a program that runs for
 	// long, so that a start during an outage is not taken for a laptop.

@@ -84,6 +84,8 @@ type Provider struct {
 	// CredentialsUnscoped is set if scopes mean nothing on this cloud, so that one
 	// credential serves them all.
 	CredentialsUnscoped bool
+	// Workload is set if the environment shows a container or serverless platform.
+	Workload *Workload
 
 	// Attest must return the signed bytes exactly as the service wrote them, and
 	// ErrInvalid for an option that the cloud cannot honour. Nothing is cached.

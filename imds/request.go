@@ -2,6 +2,7 @@ package imds
 
 import (
 	"fmt"
+	"maps"
 	"net/http"
 	"net/url"
 	"strings"
@@ -32,6 +33,12 @@ type Request struct {
 	// The client sends the first such request at once, in a watch only if its budget
 	// for repeats allows. Any later one is used only if the error is one that Fetch retries.
 	Instead func(*Response) *Request
+	// Challenge, if set, sees a 401, and returns the Authorization header that
+	// answers it. The request is sent with that header exactly once. A retry or a
+	// hedge starts again without it, and so gets a challenge of its own.
+	Challenge func(*Response) (authorization Secret, err error)
+
+	once bool // it answers a challenge
 }
 
 func (r *Request) validate() error {
@@ -43,6 +50,23 @@ func (r *Request) validate() error {
 		return &Error{Path: r.Path, Err: fmt.Errorf(`%w: a path starts with "/" and has no "." or ".." segment`, ErrInvalid)}
 	}
 	return nil
+}
+
+func (r *Request) isChallenged(resp *Response) bool {
+	return r.Challenge != nil && resp.Status == http.StatusUnauthorized
+}
+
+// answer returns the request that answers a challenge.
+func (r *Request) answer(challenge *Response) (*Request, error) {
+	authorization, err := r.Challenge(challenge)
+	if err != nil {
+		return nil, err
+	}
+	next := *r
+	next.Challenge, next.once, next.Header = nil, true, http.Header{}
+	maps.Copy(next.Header, r.Header)
+	next.Header.Set("Authorization", authorization.Reveal())
+	return &next, nil
 }
 
 func (r *Request) instead(failed *Response) *Request {

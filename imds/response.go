@@ -24,7 +24,8 @@ type Response struct {
 	// Sent is when the request left. A lifetime in the answer counts from then.
 	Sent time.Time
 
-	token Secret // the session token that was sent, which a proxy might echo
+	token   Secret   // the session token that was sent, which a proxy might echo
+	secrets []Secret // what else was sent that must not be repeated
 }
 
 var byteOrderMark = []byte("\uFEFF")
@@ -129,13 +130,15 @@ func (r *Response) message() string {
 	var text string
 	if r.JSON(&doc) == nil {
 		code, _ := doc.Error.(string)
+		if nested, ok := doc.Error.(map[string]any); ok {
+			code, _ = nested["code"].(string)
+			doc.Description, _ = nested["message"].(string)
+		}
 		text = strings.Trim(code+": "+cmp.Or(doc.Description, doc.Message), ": ")
 	} else if lines, _ := r.Lines(); r.Status >= 400 && len(r.Body) <= maxMessageBody && len(lines) > 0 && strings.Contains(lines[0], " ") {
 		text = lines[0] // a single word could be a token
 	}
-	if token := r.token.Reveal(); token != "" {
-		text = strings.ReplaceAll(text, token, r.token.String())
-	}
+	text = redact(text, append([]Secret{r.token}, r.secrets...))
 	if len(text) > maxMessage {
 		text = strings.ToValidUTF8(text[:maxMessage], "") + "..."
 	}

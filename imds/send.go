@@ -29,9 +29,12 @@ func (f *fetch) send(ctx context.Context, req *Request, token *session.Token) (a
 
 	out := transport.Request{
 		Method: cmp.Or(req.Method, http.MethodGet), Path: req.Path, Query: req.Query.Encode(),
-		Header: http.Header{"User-Agent": {"cloudmeta"}}, Body: req.Body,
+		Header: http.Header{"User-Agent": {"cloudmeta"}}, Body: req.Body, Once: req.once,
 	}
 	maps.Copy(out.Header, req.Header)
+	for _, text := range c.transport.Secrets(req.Header) {
+		resp.secrets = append(resp.secrets, NewSecret(text))
+	}
 	if token != nil && token.Value != "" {
 		resp.token = NewSecret(token.Value)
 		out.Header.Set(c.provider.Session.Header, token.Value)
@@ -50,7 +53,9 @@ func (f *fetch) send(ctx context.Context, req *Request, token *session.Token) (a
 	done(in.Status != 0)
 	resp.Status, resp.Header, resp.Body = in.Status, in.Header, in.Body
 	var value any
+	challenged := err == nil && req.isChallenged(resp) // That is neither a success nor a failure.
 	switch {
+	case challenged:
 	case err == nil:
 		value, err = f.judge(req, resp)
 	case ctx.Err() != nil:
@@ -60,8 +65,9 @@ func (f *fetch) send(ctx context.Context, req *Request, token *session.Token) (a
 	default:
 		err = transportError(err)
 	}
+	err = redactError(err, resp.secrets)
 
-	if resp.Status != 0 && ctx.Err() == nil {
+	if resp.Status != 0 && ctx.Err() == nil && !challenged {
 		f.learnFrom(resp, err)
 	}
 	attempt := Attempt{
@@ -119,6 +125,8 @@ func transportError(err error) error {
 	switch {
 	case errors.Is(err, guard.ErrPanic):
 		return err
+	case errors.Is(err, transport.ErrForbiddenHost):
+		return fmt.Errorf("%w: %w", ErrInvalid, err)
 	case errors.Is(err, transport.ErrTooLarge):
 		return fmt.Errorf("%w: %w", ErrMalformed, err)
 	}

@@ -55,8 +55,12 @@ type Instance struct {
 	Zone     string // on Azure, a bare number
 	Spot     bool   // the cloud may take the machine back
 
+	// Platform names the container or serverless platform, such as "Fargate", where
+	// this describes a task or an app and not a machine. Otherwise it is empty.
+	Platform string
+
 	ZoneID        string // AWS: names the same zone in every account
-	ResourceID    string // Azure
+	ResourceID    string // Azure; on Fargate, the task's ARN
 	ResourceGroup string // Azure
 	ScaleSet      string // Azure
 	FaultDomain   string // Azure: a number from "0", shared by machines that can fail together

@@ -17,6 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/cloudmeta/cloudmeta/imds/imdstest"
+	"github.com/cloudmeta/cloudmeta/internal/testbed"
 )
 
 // asMain makes the test binary act as the command, which saves building it.
@@ -26,6 +27,7 @@ func TestMain(m *testing.M) {
 	if os.Getenv(asMain) != "" {
 		main()
 	}
+	testbed.ClearEnv()
 	os.Exit(m.Run())
 }
 

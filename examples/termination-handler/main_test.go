@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/cloudmeta/cloudmeta/imds/imdstest"
+	"github.com/cloudmeta/cloudmeta/internal/testbed"
 )
 
 func TestMain(m *testing.M) {
@@ -23,6 +24,7 @@ func TestMain(m *testing.M) {
 		main()
 		return
 	}
+	testbed.ClearEnv()
 	os.Exit(m.Run())
 }
 

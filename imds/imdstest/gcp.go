@@ -28,6 +28,7 @@ func NewGCP() *Server {
 const gcpRoot = "/computeMetadata/v1/"
 
 type gcp struct {
+	serverless       string // the platform's name, if this is no VM
 	tree             cached[keys]
 	warnsOfMigration bool        // maintenance-event was read since the last migration
 	migrating        bool        // a migration is announced

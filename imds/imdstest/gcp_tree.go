@@ -94,6 +94,10 @@ func (g *gcp) build(s *Server) keys {
 		instance["id"] = json.Number(m.ID)
 	}
 	root := keys{"instance": instance, "project": project}
+	if g.serverless != "" {
+		g.makeServerless(m, instance)
+		return root
+	}
 	if m.GCP.WorkloadIdentity {
 		instance["attributes"] = object{
 			"cluster-name": "demo-cluster", "cluster-location": m.Zone, "cluster-uid": "0123456789abcdef",

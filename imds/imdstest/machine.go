@@ -34,6 +34,10 @@ type Machine struct {
 	// any, the machine has no credentials.
 	Identities []Identity
 
+	// Secret is what a container or serverless platform's endpoint asks for in return
+	// for credentials. A machine's service has none.
+	Secret string
+
 	// CredentialLifetime is how long a new credential lasts. Zero means 6 hours
 	// on AWS, 24 on Azure and 1 on GCP; a negative one has already expired.
 	// The same credential is served until 5 minutes of it remain, or half of it

@@ -42,6 +42,9 @@ func attributes(about imds.About, in imds.Instance) []attribute.KeyValue {
 		"host.name":               cmp.Or(in.Hostname, in.Name),
 		"host.type":               in.Type,
 	}
+	if in.Platform != "" { // A task or an app is not a host.
+		values["host.id"], values["host.name"], values["host.type"] = "", "", ""
+	}
 	if about.OTelAttributes != nil {
 		maps.Copy(values, about.OTelAttributes(in))
 	}

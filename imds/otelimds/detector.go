@@ -27,7 +27,7 @@ import (
 //     Options.WaitForCloud is set, only the context limits the wait.
 //   - A known cloud whose service fails: only cloud.provider, and an error that
 //     matches [resource.ErrPartialResource] and the cause.
-//   - A provider that has no Instance: only cloud.provider, and no error.
+//   - A provider or platform that has no Instance: only cloud.provider, and no error.
 func NewDetector(candidates []imds.Provider, opts *imds.Options) resource.Detector {
 	d := &detector{candidates: slices.Clone(candidates)}
 	if opts != nil {
@@ -62,6 +62,9 @@ func (d *detector) Detect(ctx context.Context) (*resource.Resource, error) {
 		return cloudOnly, nil
 	}
 	instance, err := client.Instance(ctx)
+	if errors.Is(err, errors.ErrUnsupported) && client.Health().Workload.Standalone {
+		return cloudOnly, nil
+	}
 	if err != nil {
 		return cloudOnly, fmt.Errorf("%w: %w", resource.ErrPartialResource, err)
 	}

@@ -21,17 +21,12 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/cloudmeta/cloudmeta/imds/imdstest"
+	"github.com/cloudmeta/cloudmeta/internal/testbed"
 )
 
 func TestMain(m *testing.M) {
-	for _, entry := range os.Environ() {
-		name, _, _ := strings.Cut(entry, "=")
-		for _, prefix := range []string{"CLOUDMETA_", "AWS_", "GCE_", "NO_COLOR"} {
-			if strings.HasPrefix(name, prefix) {
-				os.Unsetenv(name)
-			}
-		}
-	}
+	testbed.ClearEnv()
+	os.Unsetenv("NO_COLOR")
 	os.Setenv("TERM", "xterm")
 	os.Exit(m.Run())
 }

@@ -1,0 +1,199 @@
+package imds
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/netip"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/cloudmeta/cloudmeta/imds/internal/transport"
+)
+
+// A Workload is the part of a [Provider] that describes a container or serverless
+// platform, which gives a program an identity of its own. The provider's
+// constructor fills it in from the environment.
+//
+// A client reads the platform's endpoint through a second, inner client, which has
+// its own connections, circuit breaker and rate limit.
+type Workload struct {
+	// Platform is the platform's name in prose, and Variable is the environment
+	// variable that showed it.
+	Platform, Variable string
+	// Standalone is set if the platform has no machine's metadata service. Its
+	// variables then decide detection, its credentials are used without being asked
+	// for, and every read but Instance is unsupported.
+	Standalone bool
+	// OnRequest is set if the platform counts only when workload credentials are
+	// asked for.
+	OnRequest bool
+
+	// Err, if set, is why the identity cannot be served. It fails only Credentials.
+	Err error
+	// Credentials is like Provider.Credentials, but all its requests go to URL. The
+	// URL's path and query are secrets, so a Request's Path is not sent: it is only
+	// what errors and traces show. With no URL, the requests are ordinary ones to
+	// the machine's service.
+	Credentials func(context.Context, *Conn, CredentialsOptions) (Credentials, error)
+	URL         Secret
+	// Instance, if set, describes the workload where there is no machine's service.
+	// All its requests go to InstanceURL, in the same way.
+	Instance    func(context.Context, *Conn) (Instance, error)
+	InstanceURL Secret
+	// AllowHTTP reports whether an address may be sent requests without TLS. A host
+	// name is checked each time it is dialled. Nil allows only loopback.
+	AllowHTTP func(netip.Addr) bool
+}
+
+// WorkloadHealth says which identity [Client.Credentials] gives, and why. It is the
+// zero value where no container or serverless platform counts.
+type WorkloadHealth struct {
+	// Platform is the platform's name, and Variable is the environment variable that
+	// showed it.
+	Platform, Variable string
+	// Used is set if Credentials gives the workload's identity, and never the machine's.
+	Used bool
+	// Overlooked is set if Credentials gives the machine's identity only because that
+	// is the default. The client logs a warning then.
+	Overlooked bool
+	// Standalone is set if there is no machine's service beside the platform.
+	Standalone bool
+	// Endpoint is the scheme and host of the platform's endpoint, if it is used.
+	Endpoint string
+}
+
+// credentialsChoice returns "workload", "machine", or "" if the user has not chosen.
+func credentialsChoice(o Options) (string, error) {
+	if o.WorkloadCredentials {
+		return "workload", nil
+	}
+	choice := strings.ToLower(strings.TrimSpace(os.Getenv("CLOUDMETA_CREDENTIALS")))
+	if choice != "" && choice != "workload" && choice != "machine" {
+		return "", fmt.Errorf("%w: CLOUDMETA_CREDENTIALS is %q; choose workload or machine", ErrInvalid, choice)
+	}
+	return choice, nil
+}
+
+// planWorkload decides what a client does about the provider's platform.
+func planWorkload(p Provider, o Options) (WorkloadHealth, error) {
+	choice, err := credentialsChoice(o)
+	w, asked := p.Workload, choice == "workload"
+	// A user who has said where the metadata service is means that one.
+	overridden := o.Endpoint != "" || p.hasEndpointOverride()
+	if w == nil || !asked && (w.OnRequest || overridden) {
+		return WorkloadHealth{}, err
+	}
+	plan := WorkloadHealth{Platform: w.Platform, Variable: w.Variable, Standalone: w.Standalone && !overridden}
+	plan.Used = asked || plan.Standalone
+	plan.Overlooked = !plan.Used && choice == ""
+	return plan, err
+}
+
+// newStandalone returns the client for a platform that has no machine's service.
+func newStandalone(p Provider, o Options) *Client {
+	w := p.Workload
+	platform := Provider{Cloud: p.Cloud, Rate: p.Rate}
+	platform.Instance = withCheck(w.Instance, func(in Instance) (Instance, error) {
+		in.Platform = w.Platform
+		return in, nil
+	})
+	t, err := w.transport(w.InstanceURL, o)
+	if err != nil {
+		platform.Instance = func(context.Context, *Conn) (Instance, error) { return Instance{}, err }
+	}
+	return newClient(platform, o, t)
+}
+
+// newWorkloadClient returns the inner client, which serves only Credentials. Machine
+// is the outer client's transport.
+func newWorkloadClient(p Provider, o Options, machine *transport.Transport) *Client {
+	w := p.Workload
+	t, err := w.transport(w.URL, o)
+	if w.URL == (Secret{}) {
+		t = machine
+		if w.Err == nil && errors.Is(p.Err, ErrDisabled) {
+			err = p.Err
+		}
+	}
+	if w.Err != nil {
+		err = w.Err
+	}
+	inner := Provider{
+		Cloud: p.Cloud, Err: err, Rate: p.Rate, CredentialsRate: p.CredentialsRate,
+		CredentialsOutliveExpiry: p.CredentialsOutliveExpiry, CredentialsUnscoped: p.CredentialsUnscoped,
+	}
+	if w.Credentials != nil {
+		inner.Credentials = func(ctx context.Context, conn *Conn, opts CredentialsOptions) (Credentials, error) {
+			credentials, err := w.Credentials(ctx, conn, opts)
+			credentials.Platform = w.Platform
+			return credentials, err
+		}
+	}
+	return newClient(inner, o, t)
+}
+
+// transport returns the transport for one of the platform's URLs. If the URL is
+// empty or wrong, the transport has no endpoint, and so sends nothing.
+func (w *Workload) transport(url Secret, o Options) (*transport.Transport, error) {
+	nowhere := transport.New(o.Transport, nil, nil)
+	if url == (Secret{}) {
+		return nowhere, nil
+	}
+	allow := w.AllowHTTP
+	if allow == nil {
+		allow = netip.Addr.IsLoopback
+	}
+	t, err := transport.NewSecret(o.Transport, url.Reveal(), allow)
+	if err != nil {
+		return nowhere, &Error{Err: fmt.Errorf("%w: the URL that %s gave: %w", ErrInvalid, w.Platform, err), Hint: "check " + w.Variable}
+	}
+	return t, nil
+}
+
+// warnOfOverlookedWorkload logs one warning in the client's life.
+func (c *Client) warnOfOverlookedWorkload(ctx context.Context) {
+	if c.plan.Overlooked && !c.warned.Swap(true) {
+		c.log(ctx, slog.LevelWarn, "using the machine's credentials, not the workload's", nil,
+			slog.String("platform", c.plan.Platform), slog.String("variable", c.plan.Variable),
+			slog.String("hint", "set CLOUDMETA_CREDENTIALS to workload or machine"))
+	}
+}
+
+// findStandalone returns the candidate whose platform has no machine's service, so
+// that probing for one would be useless.
+func findStandalone(candidates []Provider, o Options) (Provider, bool) {
+	i := slices.IndexFunc(candidates, func(p Provider) bool {
+		plan, _ := planWorkload(p, o) // New reports a wrong setting.
+		return plan.Standalone
+	})
+	if i < 0 {
+		return Provider{}, false
+	}
+	return candidates[i], true
+}
+
+// fallBackToWorkload is for when detection has failed with err. If that shows that
+// there is no machine's service to use, and workload credentials were asked for, a
+// platform's variables are enough.
+func fallBackToWorkload(ctx context.Context, candidates []Provider, o Options, err error) (*Client, error) {
+	noService := errors.Is(err, ErrNotDetected) && !errors.Is(err, ErrUnavailable) || errors.Is(err, ErrDisabled)
+	if !noService || ctx.Err() != nil {
+		return nil, err
+	}
+	for _, p := range candidates {
+		switch plan, _ := planWorkload(p, o); {
+		case plan.Used:
+			standalone := *p.Workload
+			standalone.Standalone, p.Workload = true, &standalone
+			return New(p, &o)
+		case plan.Overlooked && errors.Is(err, ErrNotDetected):
+			e := toError(err)
+			e.Hint = fmt.Sprintf("%s is set; for the credentials that %s gives, set CLOUDMETA_CREDENTIALS=workload", plan.Variable, plan.Platform)
+			err = e
+		}
+	}
+	return nil, err
+}
