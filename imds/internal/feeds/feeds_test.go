@@ -247,6 +247,23 @@ func TestALongPollThatBlocksTheServerRestsLongerEachTime(t *testing.T) {
 	}
 }
 
+func TestAFeedWhoseAnswersAlternateDoesNotSpin(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, true)
+		r.spec.LongPoll = func(context.Context, string) (events []string, version string, _ error) {
+			r.edit(func() {
+				if r.longPolls++; r.longPolls%2 == 0 {
+					events = []string{"flickering"}
+				}
+			})
+			return events, "version", nil
+		}
+		r.watch(t)
+		time.Sleep(time.Minute)
+		r.edit(func() { assert.Less(t, r.longPolls, 20) })
+	})
+}
+
 func TestASecondWatcherSeesAHealthyFeedsEventsHoweverOld(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t, false)

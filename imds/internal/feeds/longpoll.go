@@ -13,8 +13,9 @@ const (
 	// After a failure, the short pauses are paid for from the budget.
 	firstPause = 250 * time.Millisecond
 	maxPause   = 15 * time.Second
-	// pauseAfterNews keeps a feed that changes all the time from spinning too.
-	pauseAfterNews = 25 * time.Millisecond
+	// After news the pause starts shorter. It doubles while news keeps coming at once,
+	// as from two backends that disagree.
+	firstNewsPause = 25 * time.Millisecond
 
 	// Some servers handle one connection at a time, so that a long poll starves all
 	// other requests. One that seems to have done so rests, four times as long each time.
@@ -29,7 +30,7 @@ const (
 func (f *Feed[E]) longPollLoop(p *poller) {
 	var version string
 	var revision uint64 // the feed's, when version was read
-	pause, rest := firstPause, firstRest
+	pause, newsPause, rest := firstPause, firstNewsPause, firstRest
 	for wait := time.Duration(0); pace.Sleep(p.ctx, wait) == nil && f.awaitLongPollTurn(p); {
 		before, _ := f.currentRevision()
 		if before != revision {
@@ -47,11 +48,15 @@ func (f *Feed[E]) longPollLoop(p *poller) {
 		}
 		revision, _ = f.currentRevision()
 
-		switch elapsed := time.Since(start); {
+		elapsed := time.Since(start)
+		if elapsed >= firstPause {
+			newsPause = firstNewsPause
+		}
+		switch {
 		case blocked && err == nil:
 			wait, rest = rest, min(4*rest, maxRest)
 		case err == nil && next != "" && (wasFirst || revision != before):
-			wait, pause = pauseAfterNews-elapsed, firstPause
+			wait, pause, newsPause = newsPause-elapsed, firstPause, min(2*newsPause, maxPause)
 		case elapsed >= f.slowerThanUsual(): // The server did hold it.
 			wait, pause, rest = 0, firstPause, firstRest
 		case err != nil && pause == firstPause && !f.spec.SpendBudget():
