@@ -67,10 +67,11 @@ func (f *Feed[E]) longPollLoop(p *poller) {
 	}
 }
 
-// slowerThanUsual is well past the time that an answer usually takes. It has a limit,
-// because polls that a long poll has blocked make that time look long.
+// slowerThanUsual is far past the time that an answer usually takes, so that waiting
+// in a busy server's queue does not count as being held. It has a limit, because
+// polls that a long poll has blocked make that time look long.
 func (f *Feed[E]) slowerThanUsual() time.Duration {
-	return min(time.Second+2*f.spec.Latency(), 5*time.Second)
+	return min(time.Second+10*f.spec.Latency(), 5*time.Second)
 }
 
 // awaitLongPollTurn waits until a long poll may begin. It reports false if the poller
