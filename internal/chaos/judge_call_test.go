@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"net"
 	"net/http"
 	"slices"
 	"strings"
@@ -163,9 +164,20 @@ func (r *record) allFeedsMissing(from, until time.Duration) bool {
 
 // onlyWaited reports whether a Get sent its request, and met nothing but silence.
 func (r *record) onlyWaited(c *call) bool {
-	own := r.matching(func(x *exchange) bool { return x.path == r.cloud.leaf && x.sent < c.ended && x.ended >= r.workBegan(c) })
-	return c.op == opGet && len(own) > 0 && !r.served(c.from-pacedFor, c.ended, throttled) &&
-		!slices.ContainsFunc(own, func(x *exchange) bool { return x.ended < c.ended || x.answered() })
+	if c.op != opGet || r.served(c.from-pacedFor, c.ended, throttled) {
+		return false
+	}
+	began, waiting := r.workBegan(c), false
+	for _, x := range r.exchanges {
+		if x.path != r.cloud.leaf || x.sent >= c.ended || x.ended < began {
+			continue
+		}
+		if x.answered() && x.ended <= c.ended || errors.As(x.err, new(*net.OpError)) {
+			return false
+		}
+		waiting = waiting || x.ended >= c.ended
+	}
+	return waiting
 }
 
 // onlyAnotherPathFailed reports whether all that went wrong before a Get was bad

@@ -75,6 +75,9 @@ func (d dice) schedule(setup setup, mayClose bool) schedule {
 	if mayClose && d.oneIn(12) {
 		s.add(d.span(s.end), closeClient)
 	}
+	if setup.kind == storm && d.oneIn(6) {
+		d.addRush(&s, setup.cloud)
+	}
 	slices.SortStableFunc(s.steps, func(a, b step) int { return cmp.Compare(a.at, b.at) })
 	return s
 }
@@ -259,6 +262,20 @@ func (d dice) addProgram(s *schedule, c *cloud, length time.Duration) {
 	if len(c.feeds) > 0 {
 		d.addEvents(s, c, length)
 		d.addWatchers(s, c, length)
+	}
+}
+
+// addRush makes every call at once during a fault, which is more than some clouds'
+// rate limits allow.
+func (d dice) addRush(s *schedule, c *cloud) {
+	for _, st := range s.steps {
+		if f, ok := st.do.(*fault); ok && f.Path == "" {
+			at, deadline := st.at+d.span(f.For/4+time.Millisecond), pick(d, 0, d.span(defaultBudget))
+			for _, op := range slices.Compact(slices.Clone(c.ops)) {
+				s.add(at+d.span(time.Millisecond), callPlan{op: op, callers: 1, deadline: deadline})
+			}
+			return
+		}
 	}
 }
 

@@ -45,12 +45,11 @@ func (u userCode) String() string {
 // brokenCode is that logger and those hooks.
 type brokenCode struct {
 	userCode
-	broken   atomic.Bool
-	released chan struct{}
+	broken atomic.Pointer[chan struct{}] // nil while it works; closed to end a stall
 }
 
 func (u userCode) install(opts *imds.Options) *brokenCode {
-	b := &brokenCode{userCode: u, released: make(chan struct{})}
+	b := &brokenCode{userCode: u}
 	if u.used {
 		opts.Logger = slog.New(b)
 	}
@@ -65,17 +64,27 @@ func (u userCode) install(opts *imds.Options) *brokenCode {
 }
 
 func (b *brokenCode) run() {
-	switch {
-	case !b.broken.Load():
+	switch mended := b.broken.Load(); {
+	case mended == nil:
 	case b.panics:
 		panic("the user's code is broken")
 	default:
-		<-b.released
+		<-*mended
 	}
 }
 
-// release ends a stall, since no client can end a goroutine that is stuck in it.
-func (b *brokenCode) release() { close(b.released) }
+func (b *brokenCode) fail() {
+	mended := make(chan struct{})
+	b.broken.CompareAndSwap(nil, &mended)
+}
+
+// mend is called before goroutines are counted, since no client can end one that
+// is stuck in the user's code.
+func (b *brokenCode) mend() {
+	if mended := b.broken.Swap(nil); mended != nil {
+		close(*mended)
+	}
+}
 
 func (b *brokenCode) Enabled(_ context.Context, level slog.Level) bool { return level >= b.level }
 func (b *brokenCode) WithAttrs([]slog.Attr) slog.Handler               { return b }

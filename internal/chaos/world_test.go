@@ -183,7 +183,7 @@ func (w *world) jolt(j jolt) {
 			r.spells = append(r.spells, &spell{fault: &fault{name: string(j)}, from: r.now(), until: r.now()})
 			w.server.DropConnections()
 		case breakUserCode:
-			w.user.broken.Store(true)
+			w.user.fail()
 		case rotate:
 			w.server.RotateCredentials()
 		case offerExpired:
