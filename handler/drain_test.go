@@ -4,6 +4,7 @@ import (
 	"context"
 	"runtime"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -219,4 +220,25 @@ func TestApproval(t *testing.T) {
 			assert.Zero(r, calls.Load())
 		})
 	})
+}
+
+func TestEnviron(t *testing.T) {
+	n := handler.Notice{
+		Event: imds.Event{
+			ID: "1", Kind: imds.KindReboot, Code: "a\x00b", Description: strings.Repeat("é", 3000),
+			NotBefore: time.Unix(60, 0).In(time.FixedZone("", 3600)),
+		},
+		Deadline: time.Unix(30, 0), Guessed: true,
+	}
+	assert.Equal(t, []string{
+		"CLOUDMETA_EVENT_ID=1",
+		"CLOUDMETA_EVENT_KIND=reboot",
+		"CLOUDMETA_EVENT_CODE=a\uFFFDb",
+		"CLOUDMETA_EVENT_DESCRIPTION=" + strings.Repeat("é", 2046) + "...",
+		"CLOUDMETA_EVENT_NOT_BEFORE=1970-01-01T00:01:00Z",
+		"CLOUDMETA_EVENT_NOT_AFTER=",
+		"CLOUDMETA_EVENT_STARTED=false",
+		"CLOUDMETA_EVENT_DEADLINE=1970-01-01T00:00:30Z",
+		"CLOUDMETA_EVENT_DEADLINE_GUESSED=true",
+	}, n.Environ())
 }

@@ -3,6 +3,8 @@ package handler
 import (
 	"bytes"
 	"slices"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/cloudmeta/cloudmeta/imds"
@@ -30,6 +32,39 @@ func newNotice(e imds.Event, attempt int) Notice {
 		n.Deadline, n.Guessed = now.Add(guessedNotice), true
 	}
 	return n
+}
+
+// Environ returns the variables that describe the notice to another program, as
+// "name=value": CLOUDMETA_EVENT_ID, _KIND, _CODE, _DESCRIPTION, _NOT_BEFORE, _NOT_AFTER,
+// _STARTED, _DEADLINE and _DEADLINE_GUESSED. Times are RFC 3339 in UTC, or empty if unknown.
+func (n Notice) Environ() []string {
+	timestamp := func(t time.Time) string {
+		if t.IsZero() {
+			return ""
+		}
+		return t.UTC().Format(time.RFC3339)
+	}
+	return []string{
+		variable("ID", n.ID),
+		variable("KIND", string(n.Kind)),
+		variable("CODE", n.Code),
+		variable("DESCRIPTION", n.Description),
+		variable("NOT_BEFORE", timestamp(n.NotBefore)),
+		variable("NOT_AFTER", timestamp(n.NotAfter)),
+		variable("STARTED", strconv.FormatBool(n.Started)),
+		variable("DEADLINE", timestamp(n.Deadline)),
+		variable("DEADLINE_GUESSED", strconv.FormatBool(n.Guessed)),
+	}
+}
+
+// variable tames the service's text, because a NUL or an overlong value would keep a
+// program from starting.
+func variable(name, value string) string {
+	const limit, mark = 4096, "..."
+	if value = strings.ReplaceAll(value, "\x00", "\uFFFD"); len(value) > limit {
+		value = strings.ToValidUTF8(value[:limit-len(mark)], "") + mark
+	}
+	return "CLOUDMETA_EVENT_" + name + "=" + value
 }
 
 // startTime returns when the event starts by this machine's clock, or zero if it
