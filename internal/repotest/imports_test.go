@@ -19,7 +19,7 @@ func layer(path string) (rank int, siblings bool) {
 	case path == "retry", path == "openstack/configdrive":
 		return 0, false
 	case forTests(path):
-		return 7, false
+		return 8, false
 	case strings.HasPrefix(path, "imds/internal/"):
 		return 1, true
 	case path == "imds":
@@ -28,12 +28,14 @@ func layer(path string) (rank int, siblings bool) {
 		return 3, false
 	case slices.Contains(providers, path), path == "imds/imdstest", path == "handler":
 		return 4, false
-	case path == ".":
+	case path == "internal/background":
 		return 5, false
+	case path == ".":
+		return 6, false
 	case first == "cmd", first == "examples":
-		return 7, true
+		return 8, true
 	}
-	return 6, false // adapters
+	return 7, false // adapters
 }
 
 func TestImportsRunOneWay(t *testing.T) {

@@ -1,0 +1,99 @@
+// Package background runs a handler beside a job that must work anywhere, whether
+// or not there is a cloud. It serves cloudmeta.NotifyContext and "cloudmeta run".
+package background
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/cloudmeta/cloudmeta/handler"
+	"github.com/cloudmeta/cloudmeta/imds"
+)
+
+const (
+	// lookAgainAfter is the pause after finding no cloud. A machine that is early in
+	// its boot looks like a laptop.
+	lookAgainAfter = time.Minute
+	// warnAfter is how long events may be unknown before the user is told.
+	warnAfter = 10 * time.Second
+)
+
+var errCloudUnknown = fmt.Errorf("%w: the cloud cannot be detected yet", imds.ErrUnavailable)
+
+// A Watch says how to find the cloud, and what to do about its events.
+type Watch struct {
+	// Connect returns a client, and should wait for as long as the cloud is unknown.
+	Connect func(context.Context) (*imds.Client, error)
+	// Options are the handler's. Run sets OnStatus.
+	Options handler.Options
+	// Warn is told why a notice could be missed, once for each spell of trouble. It is
+	// called on a goroutine of its own, so it may block or panic.
+	Warn func(error)
+}
+
+// Run handles events until ctx ends, or until it is sure that none can come.
+func (w Watch) Run(ctx context.Context) {
+	warned := false
+	for {
+		hasFeeds, err := w.connectAndHandle(ctx)
+		switch {
+		case ctx.Err() != nil, errors.Is(err, imds.ErrDisabled):
+			return
+		case errors.Is(err, imds.ErrNotDetected):
+		case errors.Is(err, errors.ErrUnsupported) && !hasFeeds:
+			return
+		case !warned:
+			warned = true
+			go w.warn(err)
+		}
+		select {
+		case <-time.After(lookAgainAfter):
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// connectAndHandle returns why it could not go on. HasFeeds is set if the cloud has
+// events, so that not getting them is a mistake.
+func (w Watch) connectAndHandle(ctx context.Context) (hasFeeds bool, _ error) {
+	slow := time.AfterFunc(warnAfter, func() { w.warn(errCloudUnknown) })
+	client, err := w.Connect(ctx)
+	slow.Stop()
+	if err != nil {
+		return false, err
+	}
+	defer client.Close()
+	// The job has ended by then, so closing the client spares it the handler's last read.
+	defer context.AfterFunc(ctx, func() { _ = client.Close() })()
+
+	var h *handler.Handler
+	var unknown *time.Timer // set while the events are unknown
+	running, stopped := context.WithCancel(ctx)
+	defer stopped()
+	w.Options.OnStatus = func(s handler.Status) {
+		switch {
+		case s.Err != nil && unknown == nil:
+			unknown = time.AfterFunc(warnAfter, func() {
+				if err := h.Status().Err; err != nil && running.Err() == nil {
+					w.warn(err)
+				}
+			})
+		case s.Err == nil && unknown != nil:
+			unknown.Stop()
+			unknown = nil
+		}
+	}
+	if h, err = handler.New(client, w.Options); err != nil {
+		return false, err
+	}
+	err = h.Run(ctx)
+	return len(client.Health().Feeds) > 0, err
+}
+
+func (w Watch) warn(err error) {
+	defer func() { _ = recover() }()
+	w.Warn(err)
+}
