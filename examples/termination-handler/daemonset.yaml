@@ -49,16 +49,17 @@ data:
     #!/bin/sh
     set -eu
     label=termination-handler-event
-    case $1 in
+    # "cloudmeta watch --exec HOOK --restore HOOK" gives no argument.
+    case ${1:-$CLOUDMETA_ACTION} in
     drain)
       cordoned=$(kubectl get node "$NODE_NAME" -o 'jsonpath={.spec.unschedulable}')
       if [ "$cordoned" != true ]; then
-        kubectl label node "$NODE_NAME" --overwrite "$label=$EVENT_ID"
+        kubectl label node "$NODE_NAME" --overwrite "$label=$CLOUDMETA_EVENT_ID"
       fi
       # With exec, the handler's deadline ends kubectl and not just this shell.
       exec kubectl drain "$NODE_NAME" --ignore-daemonsets --delete-emptydir-data --force
       ;;
-    uncordon)
+    uncordon | restore)
       ours=$(kubectl get node "$NODE_NAME" -o "jsonpath={.metadata.labels.$label}")
       [ -n "$ours" ] || exit 0
       exec kubectl patch node "$NODE_NAME" --type merge \

@@ -17,6 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/cloudmeta/cloudmeta"
+	"github.com/cloudmeta/cloudmeta/handler"
 	"github.com/cloudmeta/cloudmeta/imds"
 	"github.com/cloudmeta/cloudmeta/imds/imdstest"
 )
@@ -25,7 +26,8 @@ import (
 type rig struct {
 	*testing.T
 	server  *imdstest.Server
-	handler *handler
+	client  *imds.Client
+	handler *handler.Handler
 	sigterm context.CancelFunc
 	exited  chan struct{}
 	exitErr error
@@ -43,8 +45,9 @@ func newRig(t *testing.T, server *imdstest.Server) *rig {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { client.Close() })
-	r := &rig{T: t, server: server, exited: make(chan struct{})}
-	r.handler = &handler{client: client, hook: r.hook, log: slog.New(slog.DiscardHandler)}
+	r := &rig{T: t, server: server, client: client, exited: make(chan struct{})}
+	r.handler, err = newHandler(client, r.hook, slog.New(slog.DiscardHandler))
+	require.NoError(t, err)
 	return r
 }
 
@@ -53,7 +56,7 @@ func (r *rig) start() {
 	ctx, r.sigterm = context.WithCancel(r.Context())
 	go func() {
 		defer close(r.exited)
-		r.exitErr = r.handler.run(ctx)
+		r.exitErr = r.handler.Run(ctx)
 	}()
 	r.Cleanup(func() { <-r.exited })
 }
@@ -72,7 +75,7 @@ func onEveryCloud(t *testing.T, test func(*testing.T, *imdstest.Server)) {
 	}
 }
 
-func (r *rig) hook(ctx context.Context, action string, _ imds.Event) error {
+func (r *rig) hook(ctx context.Context, action string, _ ...string) error {
 	r.mu.Lock()
 	r.actions = append(r.actions, action)
 	if deadline, _ := ctx.Deadline(); action == "drain" {
@@ -131,7 +134,7 @@ func (r *rig) preempt() string { return r.must(r.server.Preempt(2 * time.Minute)
 func (r *rig) wantReadyz(want int) {
 	r.Helper()
 	w := httptest.NewRecorder()
-	r.handler.readyz(w, nil)
+	readyz(r.handler)(w, nil)
 	if w.Code != want {
 		r.Fatalf("/readyz = %d %q, want %d", w.Code, w.Body, want)
 	}
@@ -238,17 +241,41 @@ func TestWaitsUntilDueAndIgnoresPauses(t *testing.T) {
 	})
 }
 
-func TestStaysCordonedWhileAnotherEventStands(t *testing.T) {
-	others := map[imds.Cloud]string{imds.AWS: "system-reboot", imds.Azure: "Redeploy", imds.GCP: "TERMINATE_ON_HOST_MAINTENANCE"}
+func TestRunsOneHookAtATimeAndStaysCordonedWhileAnEventStands(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := started(t, imdstest.NewAzure())
+		r.next(take(20 * time.Second))
+		first := r.preempt()
+		second := r.must(r.server.Publish(imdstest.Event{Code: "Redeploy", NotBefore: time.Now().Add(lead)}))
+		r.after(19*time.Second, "drain")
+		r.after(2*time.Second, "drain")
+		r.server.Withdraw(first)
+		r.after(11 * time.Second)
+		r.server.Withdraw(second)
+		r.after(2*time.Second, "uncordon")
+	})
+}
+
+func TestAWithdrawalStopsABlockedDrain(t *testing.T) {
 	onEveryCloud(t, func(t *testing.T, server *imdstest.Server) {
 		r := started(t, server)
-		first := r.preempt()
-		second := r.must(server.Publish(imdstest.Event{Code: others[r.handler.client.Cloud()], NotBefore: time.Now().Add(time.Hour)}))
-		r.after(6*time.Second, "drain")
-		server.Withdraw(first)
-		r.after(11 * time.Second)
-		server.Withdraw(second)
-		r.after(6*time.Second, "uncordon")
+		r.next(take(time.Hour))
+		id := r.preempt()
+		r.after(time.Second, "drain")
+		server.Withdraw(id)
+		r.after(2*time.Second, "uncordon")
+	})
+}
+
+func TestNotReadyWhileTheHookCannotUncordon(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, imdstest.NewAWS())
+		r.next(fail)
+		r.start()
+		r.after(time.Second, "uncordon")
+		r.wantReadyz(http.StatusServiceUnavailable)
+		r.after(retryEvery, "uncordon")
+		r.wantReadyz(http.StatusOK)
 	})
 }
 

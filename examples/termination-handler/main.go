@@ -3,8 +3,11 @@
 //
 // The work is done by the program that -hook names, which is run as
 //
-//	HOOK drain     with EVENT_ID and EVENT_KIND set; may be repeated
+//	HOOK drain     for each event that is due; may be repeated
 //	HOOK uncordon  also at start, so it must undo only what "drain" did
+//
+// It gets the CLOUDMETA_ variables of "cloudmeta watch --exec", and also EVENT_ID and
+// EVENT_KIND. Only one run is under way at a time.
 //
 // Without -hook, the handler only logs. daemonset.yaml has a hook for Kubernetes.
 package main
@@ -51,20 +54,23 @@ func run(listen, program string, log *slog.Logger) error {
 		return err
 	}
 	defer client.Close()
-	h := &handler{client: client, hook: command(program), log: log}
+	h, err := newHandler(client, command(program, client.Cloud()), log)
+	if err != nil {
+		return err
+	}
 
 	listener, err := net.Listen("tcp", listen)
 	if err != nil {
 		return err
 	}
 	mux := http.NewServeMux()
-	mux.HandleFunc("GET /readyz", h.readyz)
+	mux.HandleFunc("GET /readyz", readyz(h))
 	server := &http.Server{Handler: mux, ReadHeaderTimeout: 5 * time.Second}
 	defer server.Close()
 	go func() { _ = server.Serve(listener) }()
 
 	log.Info("watching", "cloud", client.Cloud(), "listen", listener.Addr(), "dry_run", program == "")
-	return h.run(ctx)
+	return h.Run(ctx)
 }
 
 // detect finds the cloud, and keeps trying for as long as its service is failing.
@@ -80,13 +86,13 @@ func detect(ctx context.Context, opts imds.Options) (*imds.Client, error) {
 	return cloudmeta.Detect(detectCtx, &opts)
 }
 
-func command(program string) hook {
-	return func(ctx context.Context, action string, e imds.Event) error {
+func command(program string, cloud imds.Cloud) hook {
+	return func(ctx context.Context, action string, env ...string) error {
 		if program == "" {
 			return nil
 		}
 		cmd := exec.CommandContext(ctx, program, action)
-		cmd.Env = append(os.Environ(), "EVENT_ID="+e.ID, "EVENT_KIND="+string(e.Kind))
+		cmd.Env = append(append(os.Environ(), "CLOUDMETA_CLOUD="+string(cloud)), env...)
 		cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
 		return cmd.Run()
 	}

@@ -43,7 +43,7 @@ func TestProcess(t *testing.T) {
 	if err := syscall.Mkfifo(gate, 0o600); err != nil {
 		t.Fatal(err)
 	}
-	text := "#!/bin/sh\necho \"hook $1 $EVENT_ID $EVENT_KIND\" >&2\n[ $1 = uncordon ] || cat '" + gate + "'\n"
+	text := "#!/bin/sh\necho \"hook $1 $EVENT_ID $EVENT_KIND $CLOUDMETA_CLOUD $CLOUDMETA_ACTION $CLOUDMETA_EVENT_ID\" >&2\n[ $1 = uncordon ] || cat '" + gate + "'\n"
 	if err := os.WriteFile(script, []byte(text), 0o700); err != nil {
 		t.Fatal(err)
 	}
@@ -72,7 +72,7 @@ func TestProcess(t *testing.T) {
 	}
 
 	address := regexp.MustCompile(`listen=(\S+)`).FindStringSubmatch(await("listen="))[1]
-	await("in service")
+	await("msg=restored")
 	resp, err := http.Get("http://" + address + "/readyz")
 	if err != nil {
 		t.Fatal(err)
@@ -85,7 +85,7 @@ func TestProcess(t *testing.T) {
 	if _, err := server.Preempt(0); err != nil {
 		t.Fatal(err)
 	}
-	await("hook drain preempted preempt")
+	await("hook drain preempted preempt gcp drain preempted")
 	if err := cmd.Process.Signal(syscall.SIGTERM); err != nil {
 		t.Fatal(err)
 	}
