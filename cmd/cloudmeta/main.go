@@ -12,6 +12,7 @@ import (
 	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/cli"
 	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/failure"
 	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/hook"
+	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/job"
 )
 
 func main() {
@@ -28,12 +29,17 @@ func main() {
 		cancel()
 	}()
 
+	ranJob := false
 	code := cli.Run(ctx, os.Args[1:], cli.System{
 		Stdout: os.Stdout, StdoutIsTerminal: isTerminal(os.Stdout), StdoutClosed: readerGone(os.Stdout),
 		Stderr: os.Stderr, StderrIsTerminal: isTerminal(os.Stderr),
-		Exec: hook.Process(os.Stderr),
+		Exec: hook.Run,
+		RunJob: func(j job.Job) (int, error) {
+			ranJob = true // The exit code is the job's own.
+			return job.Run(j)
+		},
 	})
-	if code == failure.ExitCanceled && ctx.Err() != nil && <-received == syscall.SIGTERM {
+	if !ranJob && code == failure.ExitCanceled && ctx.Err() != nil && <-received == syscall.SIGTERM {
 		code = 128 + int(syscall.SIGTERM)
 	}
 	os.Exit(code)

@@ -19,6 +19,7 @@ import (
 	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/catalog"
 	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/failure"
 	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/hook"
+	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/job"
 	"github.com/cloudmeta/cloudmeta/imds"
 	"github.com/cloudmeta/cloudmeta/openstack"
 )
@@ -37,8 +38,11 @@ type System struct {
 	// file system.
 	Transport http.RoundTripper
 	Host      fs.FS
-	// Exec runs the program of watch --exec.
-	Exec func(context.Context, hook.Program) error
+	// BootID is as in the handler's options; empty means this machine's.
+	BootID string
+	// Exec runs the programs of watch, and RunJob that of run.
+	Exec   func(context.Context, hook.Program) error
+	RunJob func(job.Job) (exitCode int, err error)
 }
 
 // An app is one run of the command.
@@ -86,6 +90,8 @@ func Run(ctx context.Context, args []string, sys System) int {
 	default:
 		code = a.fail(err)
 	}
+	a.stdout.flush()
+	defer a.stderr.flush()
 	if err := a.stdout.writeError(); err != nil && !isClosedPipe(err) {
 		a.printError(&failure.Failure{Message: "cannot write the result: " + err.Error()})
 		switch {

@@ -140,8 +140,9 @@ func TestDemo(t *testing.T) {
 		n.run("demo").exits(0).within(10*time.Second).fits80Columns().says(
 			"Incident 1", "Incident 2", "Incident 3", "Incident 4", "Incident 5", "shortened",
 			"aws event: preempt", "azure event: preempt", "gcp event: preempt", "from the drive", "hop limit",
-			"stale (timeout)", "stale (throttled, HTTP 429)", "stale (unavailable, HTTP 500)", "stale (malformed, HTTP 200)", "All 7 scenes")
-		n.run("demo -o json").exits(0).has("ok", true).has("scenes.#", 7).has("scenes.0.steps.1.actor", "handler")
+			"stale (timeout)", "stale (throttled, HTTP 429)", "stale (unavailable, HTTP 500)", "stale (malformed, HTTP 200)",
+			"drains for the reboot", "stops the drain: the event was withdrawn", "restores the machine", "All 8 scenes")
+		n.run("demo -o json").exits(0).has("ok", true).has("scenes.#", 8).has("scenes.0.steps.1.actor", "handler")
 		n.run("demo --timeout 1s").exits(5).omits("UNEXPECTED")
 		if got := os.Getenv("AWS_EC2_METADATA_DISABLED"); got != "TRUE" || len(n.Requests()) > 0 {
 			t.Errorf("the variable is now %q, and the machine's service got %d requests", got, len(n.Requests()))

@@ -56,7 +56,7 @@ func (a *app) rootCommand() *cobra.Command {
 	}
 	group("Read", a.instanceCommand(), a.networkCommand(), a.tagsCommand(), a.sshKeysCommand(), a.userDataCommand(),
 		a.credentialsCommand(), a.attestCommand(), a.getCommand(), a.detectCommand(), a.waitCommand())
-	group("Interruptions", a.eventsCommand(), a.watchCommand(), a.approveCommand(), a.checkCommand())
+	group("Interruptions", a.eventsCommand(), a.watchCommand(), a.runCommand(), a.approveCommand(), a.checkCommand())
 	group("Diagnose", a.doctorCommand(), a.probeCommand())
 	group("Try without a cloud", a.demoCommand(), a.emulateCommand())
 

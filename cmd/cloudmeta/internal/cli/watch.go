@@ -2,26 +2,38 @@ package cli
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"os/exec"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/failure"
-	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/hook"
 	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/term"
 	"github.com/cloudmeta/cloudmeta/imds"
 )
 
-const defaultWithin = 15 * time.Minute
-
 func (a *app) watchCommand() *cobra.Command {
 	var options imds.WatchOptions
-	var program hook.Program
-	within := duration{value: defaultWithin}
+	var programs execFlags
+	body := func(ctx context.Context, _ []string) error {
+		c, err := a.connectForWatch(ctx)
+		if err != nil {
+			if interrupted(ctx) {
+				return nil
+			}
+			return err
+		}
+		defer c.Close()
+		if programs.program != "" {
+			stop, err := a.startHooks(ctx, c, programs, options.Feeds)
+			if err != nil {
+				return err
+			}
+			defer stop()
+		}
+		return a.printUpdates(ctx, c, &options)
+	}
 	cmd := &cobra.Command{
 		Use:   "watch [--exec PROGRAM [-- ARG...]]",
 		Short: "Follow events, and run a program when one is due",
@@ -31,47 +43,27 @@ if the outage began before the cloud could be detected.
 
 --exec runs a program, through no shell, once for each disruptive event that is
 due, and again later if it fails. It gets the event as JSON on standard input,
-and in CLOUDMETA_EVENT_ID, _KIND, _CODE, _DESCRIPTION, _NOT_BEFORE, _NOT_AFTER
-and _STARTED. Its output goes to standard error.`),
+and in CLOUDMETA_EVENT_ID, _KIND, _CODE, _DESCRIPTION, _NOT_BEFORE, _NOT_AFTER,
+_STARTED, _DEADLINE and _DEADLINE_GUESSED. Its output goes to standard error.
+
+With --restore, a withdrawn event stops that program, and the second program
+runs once the events have gone. It also runs at the start, so it must undo only
+what the first one did.`),
 		Example: `  cloudmeta watch -o json
-  cloudmeta watch --exec ./drain.sh --within 5m
+  cloudmeta watch --exec ./drain.sh --restore ./undo.sh --within 5m
   cloudmeta watch --exec systemctl -- stop worker.service`,
-		Args: func(cmd *cobra.Command, args []string) error {
-			if !cmd.Flags().Changed("exec") {
-				if within.given {
-					return failure.Usage("add --exec, or leave it out", "--within says when to run a program, but there is none")
-				}
-				return wantArgs(0, 0, "")(cmd, args)
+		Args: programs.check,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if programs.program == "" {
+				return a.run(commandSpec{stopWithReader: true}, body)(cmd, args)
 			}
-			if len(args) > 0 && cmd.ArgsLenAtDash() != 0 {
-				return failure.Usage("put the program's arguments after --", "unexpected argument %q", args[0])
-			}
-			// Report a mistyped program now, and not when a notice arrives.
-			if _, err := exec.LookPath(program.Path); err != nil {
-				return failure.Usage("name one executable, as in --exec ./drain.sh; no shell is used, so put its arguments after --",
-					"cannot run %q: %v", program.Path, errors.Unwrap(err))
-			}
-			program.Args = args
-			return nil
+			// The programs are the point, so no trouble with the output may stop them.
+			a.stdout.neverBlock()
+			a.stderr.neverBlock()
+			return a.run(commandSpec{}, body)(cmd, args)
 		},
-		RunE: a.run(commandSpec{stopWithReader: true}, func(ctx context.Context, _ []string) error {
-			c, err := a.connectForWatch(ctx)
-			if err != nil {
-				if interrupted(ctx) {
-					return nil
-				}
-				return err
-			}
-			defer c.Close()
-			var runner *hook.Runner
-			if program.Path != "" {
-				runner, options.Resync = a.newRunner(ctx, c.Cloud(), program, within.value), time.Second
-			}
-			return a.watch(ctx, c, &options, runner)
-		}),
 	}
-	cmd.Flags().StringVar(&program.Path, "exec", "", "run this `program` for each disruptive event that is due")
-	cmd.Flags().Var(&within, "within", "how long before an event the program runs")
+	programs.add(cmd)
 	addAllFlag(cmd, &options.Foreign)
 	addFeedFlag(cmd, &options.Feeds)
 	return cmd
@@ -92,10 +84,7 @@ func (a *app) connectForWatch(ctx context.Context) (*imds.Client, error) {
 	return a.find(ctx, a.source, options)
 }
 
-func (a *app) watch(ctx context.Context, c *imds.Client, options *imds.WatchOptions, runner *hook.Runner) error {
-	if runner != nil {
-		defer runner.Wait()
-	}
+func (a *app) printUpdates(ctx context.Context, c *imds.Client, options *imds.WatchOptions) error {
 	var last *imds.Update
 	clockNoted := false
 	for u, err := range c.Watch(ctx, options) {
@@ -109,10 +98,6 @@ func (a *app) watch(ctx context.Context, c *imds.Client, options *imds.WatchOpti
 			}
 			break
 		}
-		if runner != nil {
-			runner.Update(ctx, u) // before printing, which may block
-		}
-		// With --exec an update is repeated every second, so print only changes.
 		if last == nil || len(u.Added)+len(u.Changed)+len(u.Removed) > 0 || unknownFeeds(u) != unknownFeeds(*last) {
 			a.printUpdate(u, last)
 		}
@@ -173,39 +158,4 @@ func (a *app) printUpdate(u imds.Update, last *imds.Update) {
 	case u.Err == nil && last != nil && last.Err != nil:
 		line(term.Green, "ok", "every feed answers; "+term.Count(len(u.Pending), "event")+" pending")
 	}
-}
-
-func (a *app) newRunner(ctx context.Context, cloud imds.Cloud, program hook.Program, within time.Duration) *hook.Runner {
-	return &hook.Runner{
-		Within: within,
-		Act: func(ctx context.Context, e imds.Event) error {
-			a.notef("running %s for %s", program.Path, e.ID)
-			p := program
-			p.Env, p.Stdin = eventEnv(cloud, e), encodeJSON(newEventJSON(e), "")
-			return a.sys.Exec(ctx, p)
-		},
-		Done: func(e imds.Event, err error, pause time.Duration) {
-			switch {
-			case err == nil:
-				a.notef("%s succeeded for %s", program.Path, e.ID)
-			case ctx.Err() != nil:
-				a.notef("%s was stopped for %s: %v", program.Path, e.ID, err)
-			default:
-				a.notef("%s failed for %s: %v; trying again in %s", program.Path, e.ID, err, term.Duration(pause))
-			}
-		},
-	}
-}
-
-func eventEnv(cloud imds.Cloud, e imds.Event) []string {
-	// The system refuses to start a program with a NUL or an overlong value.
-	const maxValue = 4096
-	env := []string{"CLOUDMETA_CLOUD=" + string(cloud)}
-	for _, f := range []field{
-		{"ID", e.ID}, {"KIND", e.Kind}, {"CODE", e.Code}, {"DESCRIPTION", e.Description},
-		{"NOT_BEFORE", formatTime(e.NotBefore)}, {"NOT_AFTER", formatTime(e.NotAfter)}, {"STARTED", e.Started},
-	} {
-		env = append(env, "CLOUDMETA_EVENT_"+f.name+"="+term.Truncate(withoutNUL(fmt.Sprint(f.value)), maxValue))
-	}
-	return env
 }

@@ -53,6 +53,7 @@ func Run(ctx context.Context, w io.Writer, style term.Style, trace *imds.Trace) 
 
 	return play(ctx, w, style, trace, []script{
 		{"A Spot notice arrives: one handler, three clouds, no configuration", spotNotices},
+		{"From a notice to a drain, and back when the notice is withdrawn", drainAndRestore},
 		{"Incident 1, Azure: a timeout was reported as an eviction", slowEvents},
 		{"Incident 2, AWS: a handler crashed when its token failed", func(ctx context.Context, s *stage) { lostToken(ctx, s, disabled) }},
 		{"Incident 3, Azure: an error was read as \"this node has no address\"", lostAddress},

@@ -1,0 +1,206 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"os/exec"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/failure"
+	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/hook"
+	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/term"
+	"github.com/cloudmeta/cloudmeta/handler"
+	"github.com/cloudmeta/cloudmeta/imds"
+)
+
+const (
+	defaultWithin = 15 * time.Minute
+	firstPause    = 2 * time.Second
+	longestPause  = 30 * time.Second
+)
+
+// execFlags are the flags of watch that run programs.
+type execFlags struct {
+	dueFlags
+	program, restore, state string
+	args                    []string
+	approve                 bool
+}
+
+func (f *execFlags) add(cmd *cobra.Command) {
+	cmd.Flags().StringVar(&f.program, "exec", "", "run this `program` for each event that is due")
+	cmd.Flags().StringVar(&f.restore, "restore", "", "run this `program` at the start, and when the events have gone")
+	cmd.Flags().StringVar(&f.state, "state", "", "remember drains in this `file`, so as not to repeat one after a reboot")
+	cmd.Flags().BoolVar(&f.approve, "approve", false, "let an event start early once the program has succeeded")
+	f.dueFlags.add(cmd, defaultWithin, "the program runs")
+}
+
+// check reads the command line. It reports a mistake now, and not when a notice arrives.
+func (f *execFlags) check(cmd *cobra.Command, args []string) error {
+	given := cmd.Flags().Changed
+	if !given("exec") {
+		for _, name := range []string{"within", "kind", "restore", "state", "approve"} {
+			if given(name) {
+				return failure.Usage("add --exec, or leave it out", "--%s is for running a program, but there is none", name)
+			}
+		}
+		return wantArgs(0, 0, "")(cmd, args)
+	}
+	if len(args) > 0 && cmd.ArgsLenAtDash() != 0 {
+		return failure.Usage("put the program's arguments after --", "unexpected argument %q", args[0])
+	}
+	f.args = args
+	if _, err := exec.LookPath(f.program); err != nil {
+		return failure.Usage("name one executable, as in --exec ./drain.sh; no shell is used, so put its arguments after --",
+			"cannot run %q: %v", f.program, errors.Unwrap(err))
+	}
+	if _, err := exec.LookPath(f.restore); err != nil && given("restore") {
+		return failure.Usage("name one executable, as in --restore ./undo.sh; it gets no arguments", "cannot run %q: %v", f.restore, errors.Unwrap(err))
+	}
+	if f.state == "" && given("state") {
+		return failure.Usage("name one that outlasts a reboot, as in /var/lib/cloudmeta/state.json", "--state needs a file")
+	}
+	return f.dueFlags.check(cmd)
+}
+
+// hooks runs the programs of one watch.
+type hooks struct {
+	*app
+	flags        execFlags
+	client       *imds.Client
+	watching     context.Context // ends with the watch
+	running      sync.WaitGroup
+	turns        sync.Map // for each event's feed and ID, a channel that is closed when its program ends
+	storeFailing bool     // and the user has been told
+}
+
+// startHooks runs programs until ctx ends. Stop ends them too, and waits for them.
+func (a *app) startHooks(ctx context.Context, c *imds.Client, f execFlags, feeds []string) (stop func(), _ error) {
+	ctx, cancel := context.WithCancel(ctx)
+	k := &hooks{app: a, flags: f, client: c, watching: ctx}
+	options := f.handlerOptions()
+	options.Feeds, options.MinBackoff, options.MaxBackoff = feeds, firstPause, longestPause
+	options.Drain, options.OnStatus = k.drain, k.reportStore
+	if f.restore != "" {
+		options.Restore = k.restore
+	}
+	if f.approve {
+		options.Approve = k.approve
+	}
+	if f.state != "" {
+		options.Store, options.BootID = handler.File(f.state), a.sys.BootID
+	}
+	h, err := handler.New(c, options)
+	if err != nil {
+		cancel()
+		return nil, err
+	}
+	// The watch that prints gets the same final error, and each run reports its own.
+	k.running.Go(func() { _ = h.Run(ctx) })
+	return func() {
+		cancel()
+		k.running.Wait()
+	}, nil
+}
+
+func (k *hooks) drain(ctx context.Context, n handler.Notice) error {
+	ended := k.watching.Err() != nil
+	if ended && n.Attempt > 1 {
+		return handler.ErrStopped
+	}
+	release, err := k.awaitTurn(ctx, n.Event)
+	if err != nil {
+		return err
+	}
+	defer release()
+
+	if k.flags.restore == "" { // Nothing would undo half a drain, so a withdrawal does not stop it.
+		ctx = context.WithoutCancel(ctx)
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	if ended { // The signal that ended the watch may be this very event, so it gets a short run.
+		defer time.AfterFunc(hook.StopGrace, cancel).Stop()
+	} else {
+		defer context.AfterFunc(k.watching, cancel)()
+	}
+
+	program := k.flags.program
+	k.notef("running %s for %s", program, n.ID)
+	err = k.exec(ctx, "drain", hook.Program{Path: program, Args: k.flags.args, Env: n.Environ(), Stdin: encodeNotice(n)})
+	switch {
+	case err == nil:
+		k.notef("%s succeeded for %s", program, n.ID)
+	case ctx.Err() != nil:
+		k.notef("%s was stopped for %s: %v", program, n.ID, err)
+	case ended:
+		k.notef("%s failed for %s: %v", program, n.ID, err)
+	default:
+		pause := min(firstPause<<min(n.Attempt-1, 8), longestPause)
+		k.notef("%s failed for %s: %v; trying again in %s", program, n.ID, err, term.Duration(pause))
+	}
+	return err
+}
+
+// awaitTurn keeps an event that has gone and come back from having two runs at once.
+func (k *hooks) awaitTurn(ctx context.Context, e imds.Event) (release func(), _ error) {
+	key, done := [2]string{e.Feed, e.ID}, make(chan struct{})
+	for {
+		earlier, busy := k.turns.LoadOrStore(key, done)
+		if !busy {
+			return func() {
+				k.turns.Delete(key)
+				close(done)
+			}, nil
+		}
+		select {
+		case <-earlier.(chan struct{}):
+		case <-ctx.Done():
+			return nil, context.Cause(ctx)
+		}
+	}
+}
+
+func (k *hooks) restore(ctx context.Context) error {
+	program := k.flags.restore
+	k.notef("running %s to restore", program)
+	err := k.exec(ctx, "restore", hook.Program{Path: program})
+	switch {
+	case err == nil:
+		k.notef("%s succeeded", program)
+	case ctx.Err() != nil:
+		k.notef("%s was stopped: %v", program, context.Cause(ctx))
+	default:
+		k.notef("%s failed: %v; it will be tried again", program, err)
+	}
+	return err
+}
+
+func (k *hooks) exec(ctx context.Context, action string, p hook.Program) error {
+	k.running.Add(1) // The handler does not wait long for a program that is slow to stop.
+	defer k.running.Done()
+	p.Env = slices.Concat([]string{"CLOUDMETA_CLOUD=" + string(k.client.Cloud()), "CLOUDMETA_ACTION=" + action}, p.Env)
+	p.Output = k.stderr
+	return k.sys.Exec(ctx, p)
+}
+
+func (k *hooks) approve(ctx context.Context, e imds.Event) error {
+	err := k.client.Approve(ctx, e, nil)
+	if err == nil {
+		k.notef("approved %s", e.ID)
+	} else {
+		k.notef("did not approve %s: %s", e.ID, failure.Cause(err))
+	}
+	return err
+}
+
+func (k *hooks) reportStore(s handler.Status) {
+	if s.StoreErr != nil && !k.storeFailing {
+		k.warnf("%s: %v", k.flags.state, s.StoreErr)
+	}
+	k.storeFailing = s.StoreErr != nil
+}

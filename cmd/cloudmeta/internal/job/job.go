@@ -1,0 +1,33 @@
+// Package job runs the program of "cloudmeta run" as if nothing stood between it
+// and the caller: it gets this process's streams, signals and terminal.
+package job
+
+import (
+	"os"
+	"os/exec"
+	"time"
+)
+
+// RepeatAfter is how long after a signal a notice does not send the same one again.
+// Many programs take a second SIGTERM as an order to quit without saving, and on GCP
+// the system's signal and the notice come together.
+const RepeatAfter = 3 * time.Second
+
+// A Job is a program to run.
+type Job struct {
+	Args []string // the program, and then its arguments
+	Env  []string // added to this process's own
+	// Signal is one of [SignalNames]. The job gets it for each value from Notices.
+	Signal  string
+	Notices <-chan struct{}
+}
+
+func (j Job) command() *exec.Cmd {
+	cmd := exec.Command(j.Args[0], j.Args[1:]...)
+	cmd.Env = append(os.Environ(), j.Env...)
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
+	return cmd
+}
+
+// SignalNames returns the values of Job.Signal. The first is the default.
+func SignalNames() []string { return []string{"term", "int", "hup", "quit", "usr1", "usr2", "kill"} }

@@ -1,0 +1,93 @@
+//go:build unix
+
+package main
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/cloudmeta/cloudmeta/imds/imdstest"
+	tb "github.com/cloudmeta/cloudmeta/internal/testbed"
+)
+
+func runScript(t *testing.T, endpoint, script string) *exec.Cmd {
+	cmd := cloudmeta(t, endpoint, "run", "--provider", "gcp", "--", "sh", "-c", untilFile+script)
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true} // away from the terminal of whoever runs the tests
+	return cmd
+}
+
+func TestRunPassesStreamsAndTheExitCodeThrough(t *testing.T) {
+	t.Parallel()
+	var stdout, stderr strings.Builder
+	cmd := runScript(t, nowhere, `cat; echo complaint >&2; exit 42`)
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = strings.NewReader(hostile), &stdout, &stderr
+	wantExit(t, cmd, cmd.Run(), 42)
+	assert.Equal(t, hostile, stdout.String())
+	assert.Equal(t, "complaint\n", stderr.String())
+
+	cmd = runScript(t, nowhere, `kill -KILL $$`)
+	wantExit(t, cmd, cmd.Run(), 137)
+	for program, want := range map[string]int{"no-such-program": 127, "./no-such-program": 127, os.DevNull: 126} {
+		cmd = cloudmeta(t, nowhere, "run", program)
+		wantExit(t, cmd, cmd.Run(), want)
+	}
+}
+
+func TestRunSignalsTheJobAndItsChildOnANotice(t *testing.T) {
+	for name, stderr := range map[string]func(*testing.T) *os.File{"closed": closedPipe, "stalled": stalledPipe, "full": fullDisk} {
+		t.Run("stderr is "+name, func(t *testing.T) {
+			t.Parallel()
+			server := imdstest.NewGCP()
+			cmd := runScript(t, listen(t, server), `exec 2> /dev/null; trap 'wait; exit 7' TERM
+(trap 'cp "$CLOUDMETA_NOTICE_FILE" notice; exit' TERM; echo > ready; until_file never) & wait`)
+			cmd.Stderr = stderr(t)
+			launch(t, cmd)
+			awaitFile(t, cmd, "ready", "\n")
+			tb.Must(server.Preempt(0))(t)
+			wantExit(t, cmd, cmd.Wait(), 7)
+			assert.Regexp(t, `"kind":"preempt".*"deadline":"2`, string(tb.Must(os.ReadFile(filepath.Join(cmd.Dir, "notice")))(t)))
+		})
+	}
+}
+
+func TestRunForwardsSignals(t *testing.T) {
+	t.Parallel()
+	cmd := runScript(t, nowhere, `for s in TERM INT USR1 USR2; do trap "echo $s >> log" $s; done; echo > log; until_file go; exit 130`)
+	launch(t, cmd)
+	log := "\n"
+	awaitFile(t, cmd, "log", log)
+	for _, s := range []struct {
+		name   string
+		signal os.Signal
+	}{{"TERM", syscall.SIGTERM}, {"TERM", syscall.SIGTERM}, {"INT", syscall.SIGINT}, {"USR1", syscall.SIGUSR1}, {"USR2", syscall.SIGUSR2}} {
+		send(t, cmd, s.signal)
+		log += s.name + "\n"
+		awaitFile(t, cmd, "log", log)
+	}
+	touch(t, cmd, "go")
+	wantExit(t, cmd, cmd.Wait(), 130)
+}
+
+func TestRunDoesNotRepeatTheSystemsSignal(t *testing.T) {
+	t.Parallel()
+	server := imdstest.NewGCP()
+	cmd := runScript(t, listen(t, server), `trap 'echo TERM >> log' TERM; echo > log; until_file "$CLOUDMETA_NOTICE_FILE"; sleep 0.5`)
+	launch(t, cmd)
+	awaitFile(t, cmd, "log", "\n")
+	signalled := time.Now()
+	send(t, cmd, syscall.SIGTERM)
+	awaitFile(t, cmd, "log", "TERM")
+	tb.Must(server.Preempt(0))(t)
+	_ = cmd.Wait()
+	if time.Since(signalled) > 3*time.Second {
+		t.Skip("this machine is so busy that the two did not come together")
+	}
+	assert.Equal(t, "\nTERM\n", string(tb.Must(os.ReadFile(filepath.Join(cmd.Dir, "log")))(t)))
+}

@@ -1,0 +1,215 @@
+//go:build unix
+
+package main
+
+import (
+	"errors"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/cloudmeta/cloudmeta/imds/imdstest"
+	tb "github.com/cloudmeta/cloudmeta/internal/testbed"
+)
+
+// untilFile is shell code that waits for the file that is its argument. It gives up
+// after a minute, so that a failed test leaves no process behind.
+const untilFile = `until_file() { n=0; until [ -e "$1" ] || [ $((n += 1)) -gt 1200 ]; do sleep 0.05; done; }
+`
+
+func preempted(t *testing.T) string {
+	server := imdstest.NewAzure()
+	tb.Must(server.Preempt(time.Minute))(t)
+	return listen(t, server)
+}
+
+func watchExec(t *testing.T, endpoint, script string) *exec.Cmd {
+	return cloudmeta(t, endpoint, "watch", "--provider", "azure", "--exec", "sh", "--", "-c", untilFile+script)
+}
+
+func launch(t *testing.T, cmd *exec.Cmd) {
+	t.Helper()
+	require.NoError(t, cmd.Start())
+	t.Cleanup(func() {
+		_ = cmd.Process.Signal(syscall.SIGTERM) // It has usually ended.
+		_ = cmd.Wait()
+	})
+}
+
+// awaitFile waits until a file in the command's directory holds text.
+func awaitFile(t *testing.T, cmd *exec.Cmd, name, text string) {
+	t.Helper()
+	require.EventuallyWithT(t, func(t *assert.CollectT) {
+		data, err := os.ReadFile(filepath.Join(cmd.Dir, name))
+		assert.NoError(t, err)
+		assert.Contains(t, string(data), text)
+	}, 40*time.Second, 10*time.Millisecond)
+}
+
+func touch(t *testing.T, cmd *exec.Cmd, name string) {
+	require.NoError(t, os.WriteFile(filepath.Join(cmd.Dir, name), nil, 0o600))
+}
+
+func pipe(t *testing.T) (r, w *os.File) {
+	r, w, err := os.Pipe()
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = errors.Join(r.Close(), w.Close()) })
+	return r, w
+}
+
+func closedPipe(t *testing.T) *os.File {
+	r, w := pipe(t)
+	require.NoError(t, r.Close())
+	return w
+}
+
+// stalledPipe is full, and its reader never reads.
+func stalledPipe(t *testing.T) *os.File {
+	_, w := pipe(t)
+	for _, size := range []int{1 << 22, 1} {
+		require.NoError(t, w.SetWriteDeadline(time.Now().Add(100*time.Millisecond)))
+		for tb.Err(w.Write(make([]byte, size))) == nil {
+			continue
+		}
+	}
+	return w
+}
+
+func fullDisk(t *testing.T) *os.File {
+	f, err := os.OpenFile("/dev/full", os.O_WRONLY, 0)
+	if err != nil {
+		t.Skip(err)
+	}
+	t.Cleanup(func() { _ = f.Close() })
+	return f
+}
+
+func TestBrokenOutputStopsNeitherTheProgramNorSIGTERM(t *testing.T) {
+	for name, tt := range map[string]struct {
+		stdout, stderr func(*testing.T) *os.File
+		wantExit       int
+	}{
+		"both on a full disk": {stdout: fullDisk, stderr: fullDisk, wantExit: 1},
+		"stdout is closed":    {stdout: closedPipe},
+		"stderr is closed":    {stderr: closedPipe},
+		"stdout is stalled":   {stdout: stalledPipe},
+		"stderr is stalled":   {stderr: stalledPipe},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			// It prints more than a pipe and the command's queue can hold.
+			cmd := watchExec(t, preempted(t), `set -e; echo >> runs; head -c 6000000 /dev/zero; echo draining >&2; echo > drained`)
+			if tt.stdout != nil {
+				cmd.Stdout = tt.stdout(t)
+			}
+			if tt.stderr != nil {
+				cmd.Stderr = tt.stderr(t)
+			}
+			launch(t, cmd)
+			awaitFile(t, cmd, "drained", "\n")
+			send(t, cmd, syscall.SIGTERM)
+			wantExit(t, cmd, cmd.Wait(), tt.wantExit)
+			assert.Equal(t, "\n", string(tb.Must(os.ReadFile(filepath.Join(cmd.Dir, "runs")))(t)), "it should run once")
+		})
+	}
+}
+
+func TestTheReaderExitsInMidDrain(t *testing.T) {
+	t.Parallel()
+	server := imdstest.NewAzure()
+	tb.Must(server.Preempt(time.Minute))(t)
+	cmd := watchExec(t, listen(t, server), `echo "began $CLOUDMETA_EVENT_KIND" >> log; until_file go; echo printed; echo "ended $CLOUDMETA_EVENT_KIND" >> log`)
+	r, w := pipe(t)
+	cmd.Stdout, cmd.Stderr = w, w
+	launch(t, cmd)
+	awaitFile(t, cmd, "log", "began preempt")
+	require.NoError(t, r.Close())
+
+	tb.Must(server.Publish(imdstest.Event{Code: "Terminate"}))(t)
+	awaitFile(t, cmd, "log", "began terminate") // so the watch has outlived a failed write
+	touch(t, cmd, "go")
+	awaitFile(t, cmd, "log", "ended preempt")
+	send(t, cmd, syscall.SIGTERM)
+	wantExit(t, cmd, cmd.Wait(), 0)
+}
+
+func TestSIGTERMReachesTheProgramsChild(t *testing.T) {
+	t.Parallel()
+	// The child takes its time, and outlives the program.
+	cmd := watchExec(t, preempted(t), `(trap 'sleep 0.5; echo > saved; exit' TERM; echo > ready; until_file never) & wait`)
+	launch(t, cmd)
+	awaitFile(t, cmd, "ready", "\n")
+	send(t, cmd, syscall.SIGTERM)
+	wantExit(t, cmd, cmd.Wait(), 0)
+	assert.FileExists(t, filepath.Join(cmd.Dir, "saved"))
+}
+
+func TestAChildThatIgnoresSIGTERMIsKilled(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it takes the whole grace of 10 s")
+	}
+	t.Parallel()
+	cmd := watchExec(t, preempted(t), `(trap '' TERM; exec 3> alive; echo > ready; until_file never) & wait`)
+	alive := filepath.Join(cmd.Dir, "alive")
+	require.NoError(t, syscall.Mkfifo(alive, 0o600))
+	launch(t, cmd)
+	fifo := tb.Must(os.Open(alive))(t)
+	defer fifo.Close()
+	awaitFile(t, cmd, "ready", "\n")
+	send(t, cmd, syscall.SIGTERM)
+	wantExit(t, cmd, cmd.Wait(), 0)
+	_ = fifo.SetReadDeadline(time.Now().Add(20 * time.Second))
+	assert.EqualError(t, tb.Err(fifo.Read(make([]byte, 1))), "EOF", "the child still holds its file open")
+}
+
+func TestAProgramMayLeaveAChildRunning(t *testing.T) {
+	t.Parallel()
+	cmd := watchExec(t, preempted(t), `(until_file go; echo still here) &`)
+	log := start(t, cmd, cmd.StderrPipe)
+	log.until("succeeded")
+	touch(t, cmd, "go")
+	log.until("still here")
+}
+
+func TestAPreemptionDoesNotWaitForEightHungPrograms(t *testing.T) {
+	t.Parallel()
+	server := imdstest.NewAzure()
+	for range 9 {
+		tb.Must(server.Publish(imdstest.Event{Code: "Reboot", NotBefore: time.Now().Add(time.Minute)}))(t)
+	}
+	cmd := watchExec(t, listen(t, server), `echo $CLOUDMETA_EVENT_KIND >> log; exec sleep 60`)
+	launch(t, cmd)
+	eight := strings.Repeat("reboot\n", 8)
+	awaitFile(t, cmd, "log", eight)
+	tb.Must(server.Preempt(30 * time.Second))(t)
+	awaitFile(t, cmd, "log", "preempt")
+	assert.Equal(t, eight+"preempt\n", string(tb.Must(os.ReadFile(filepath.Join(cmd.Dir, "log")))(t)))
+}
+
+func TestTheExamplesHookRunsUnderWatch(t *testing.T) {
+	t.Parallel()
+	manifest := tb.Must(os.ReadFile("../../examples/termination-handler/daemonset.yaml"))(t)
+	block := regexp.MustCompile(`(?s)  hook: \|\n(.*?)---`).FindSubmatch(manifest)[1]
+	server := imdstest.NewAzure()
+	id := tb.Must(server.Preempt(time.Minute))(t)
+	cmd := cloudmeta(t, listen(t, server), "watch", "--provider", "azure", "--exec", "./hook", "--restore", "./hook")
+	cmd.Env = append(cmd.Env, "NODE_NAME=node-1", "PATH="+cmd.Dir+":"+os.Getenv("PATH"))
+	for name, text := range map[string]string{
+		"hook":    regexp.MustCompile(`(?m)^    `).ReplaceAllString(string(block), ""),
+		"kubectl": "#!/bin/sh\necho \"$*\" >> calls; echo something\n",
+	} {
+		require.NoError(t, os.WriteFile(filepath.Join(cmd.Dir, name), []byte(text), 0o700))
+	}
+	launch(t, cmd)
+	awaitFile(t, cmd, "calls", "termination-handler-event="+id+"\ndrain node-1")
+	server.Withdraw(id)
+	awaitFile(t, cmd, "calls", "patch node node-1")
+}
