@@ -86,7 +86,7 @@ func TestNotifyContextIsCancelledByANotice(t *testing.T) {
 			require.NoError(t, ctx.Err())
 			assert.Len(t, warned.all(), 1)
 			tb.Must(server.Preempt(2 * time.Minute))(t)
-			awaitInterruption(ctx, t, 10*time.Second)
+			assert.Equal(t, imds.KindPreempt, awaitInterruption(ctx, t, 10*time.Second).Kind)
 		})
 	}
 }
@@ -116,7 +116,7 @@ func TestNotifyContextLooksAgainWhereThereIsNoCloud(t *testing.T) {
 		first := requests.Load()
 		time.Sleep(50 * time.Second)
 		assert.Equal(t, first, requests.Load(), "it should be quiet between looks")
-		awaitInterruption(ctx, t, 11*time.Minute)
+		assert.Equal(t, imds.KindPreempt, awaitInterruption(ctx, t, 11*time.Minute).Kind)
 		assert.Empty(t, warned.all())
 	})
 }

@@ -133,6 +133,3 @@ func quoteForEnv(value string) string {
 	}
 	return `"` + strings.NewReplacer(`"`, `\"`, `\`, `\\`, `$`, `\$`, "`", "\\`").Replace(value) + `"`
 }
-
-// withoutNUL replaces NUL, which an environment variable cannot hold.
-func withoutNUL(text string) string { return strings.ReplaceAll(text, "\x00", "\uFFFD") }
