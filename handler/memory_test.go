@@ -148,6 +148,20 @@ func TestARecordThatComesLateEndsTheNeedlessDrain(t *testing.T) {
 	})
 }
 
+func TestAFinishedRebootThatIsRescheduledIsDrainedFor(t *testing.T) {
+	on(t, onAWS, func(r *rig) {
+		store := &memoryStore{}
+		r.options.Store = store
+		id := r.drainAndStop("system-reboot")
+		time.Sleep(10 * time.Minute)
+		store.beforeLoad = take(5 * time.Second)
+		r.boot("second")
+		r.after(10*time.Second, "drain", "restore")
+		r.publish(imdstest.Event{ID: id, Code: "system-reboot", NotBefore: time.Now().Add(time.Minute)})
+		r.after(6*time.Second, "drain")
+	})
+}
+
 func TestABrokenStoreIsReportedAndDelaysNothing(t *testing.T) {
 	panics := func(context.Context) error { panic("oops") }
 	for name, store := range map[string]*memoryStore{

@@ -14,6 +14,9 @@ func (l *loop) startRestore() {
 		return
 	}
 	l.needsRestore, l.holdUntil = false, time.Time{}
+	for _, j := range l.jobs { // A reboot that was drained for, and then counted as over, may be rescheduled.
+		j.drained, j.attempts = false, 0
+	}
 	l.start(&l.restore, l.options.Restore, func(err error) {
 		overlapped := l.needsRestore // Only a drain sets it again.
 		if overlapped {
