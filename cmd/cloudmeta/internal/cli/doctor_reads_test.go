@@ -160,3 +160,14 @@ func TestAPathInTheEndpointIsTheCause(t *testing.T) {
 		n.diagnoses("--endpoint imds.test/latest", "connection_refused", 5)
 	})
 }
+
+func TestDoctorBlamesTheRightThing(t *testing.T) {
+	on(t, "credentials without an identity", "aws", func(_ *testing.T, n *node) {
+		n.inject(imdstest.Status(404), "/instance-identity/")
+		n.diagnoses("", "credentials_only", 3).says("ok credentials").omits("wrong_cloud")
+	})
+	on(t, "not its own retries", "azure", func(_ *testing.T, n *node) {
+		n.inject(imdstest.Status(502), "")
+		n.diagnoses("", "server_error", 5).omits("[throttled]")
+	})
+}

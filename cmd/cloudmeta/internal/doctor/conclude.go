@@ -27,7 +27,7 @@ func (x *exam) report() Report {
 		}
 	}
 	r.Healthy = len(failures) == 0
-	findings := r.conclude(failures, warnings)
+	findings := x.conclude(r, failures, warnings)
 	if f := x.endpointPathLocked(); f != nil && !r.Healthy {
 		f.kind = findings[0].kind
 		findings = []Finding{*f} // All else follows from it.
@@ -86,7 +86,7 @@ func (r Report) check(name string) Check {
 
 // conclude puts the findings in order, and drops those that only follow from a
 // failure to read the identity.
-func (r Report) conclude(failures, warnings []Finding) []Finding {
+func (x *exam) conclude(r Report, failures, warnings []Finding) []Finding {
 	identity, drive := r.check(nameIdentity), r.check(nameDrive)
 	if identity.Status != Fail {
 		return append(failures, warnings...)
@@ -95,6 +95,12 @@ func (r Report) conclude(failures, warnings []Finding) []Finding {
 		// Where the identity itself is a 404, another 404 proves nothing more.
 		from404 := func(f Finding) bool { return f.from404 }
 		failures, warnings = slices.DeleteFunc(failures, from404), slices.DeleteFunc(warnings, from404)
+		if r.check(nameCredentials).Status == OK {
+			// Such a server gives no session token either, which needs no warning of its own.
+			warnings = slices.DeleteFunc(warnings, func(f Finding) bool { return f.Verdict == verdictTokenless })
+			i := slices.IndexFunc(failures, func(f Finding) bool { return f.Verdict == verdictWrongCloud })
+			failures[i] = *x.finding(verdictCredentialsOnly, identity.finding.Evidence)
+		}
 	}
 	// When the whole service is failing, a silent feed needs no explanation of its own.
 	failures = slices.DeleteFunc(failures, func(f Finding) bool { return f.Verdict == verdictEventsSlow })

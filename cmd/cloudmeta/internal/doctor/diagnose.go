@@ -39,8 +39,8 @@ func (x *exam) diagnose(check string, err error, e evidence, took time.Duration)
 		f.Fix = cmp.Or(sentence(failure.Of(err).Hint), f.Fix)
 		f.from404 = status == http.StatusNotFound
 	case len(failures) > 0:
-		last := failures[len(failures)-1]
-		f, detail = x.diagnoseAttempt(last, describe(failures)), outcome(last)
+		telling := tellingFailure(failures)
+		f, detail = x.diagnoseAttempt(telling, describe(failures)), outcome(telling)
 	case kind == "malformed":
 		f, detail = x.finding(verdictMalformed, cause(err)), cause(err)
 	case kind != "timeout" && kind != "canceled" && kind != "throttled":
@@ -53,6 +53,16 @@ func (x *exam) diagnose(check string, err error, e evidence, took time.Duration)
 		f.Summary += " Events are unknown, which is no eviction notice."
 	}
 	return f, detail
+}
+
+// tellingFailure returns the failure to explain, which is the last. It passes over
+// 429s unless most are, since retries of another failure can draw those themselves.
+func tellingFailure(failures []imds.Attempt) imds.Attempt {
+	others := slices.DeleteFunc(slices.Clone(failures), func(a imds.Attempt) bool { return a.Status == http.StatusTooManyRequests })
+	if 2*len(others) >= len(failures) {
+		return others[len(others)-1]
+	}
+	return failures[len(failures)-1]
 }
 
 func (x *exam) isFeed(check string) bool {

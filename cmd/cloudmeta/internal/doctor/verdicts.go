@@ -29,6 +29,7 @@ const (
 	verdictServerError       = "server_error"
 	verdictMalformed         = "malformed"
 	verdictEndpointPath      = "endpoint_path"
+	verdictCredentialsOnly   = "credentials_only"
 	verdictNoAddress         = "no_address"
 	verdictReadFailed        = "read_failed"
 	verdictEventsSlow        = catalog.VerdictEventsSlow
@@ -64,8 +65,14 @@ var explanations = map[string]Finding{
 	verdictWrongCloud: {
 		kind:    "not_found",
 		Summary: "Something answers, but not as {cloud} does.",
-		Cause:   "Likely a proxy in front of the service passes only some paths.",
-		Fix:     "Run this on the host too. If it works there, let the proxy pass the path, or use hostNetwork: true.",
+		Cause:   "Likely a proxy or sidecar answers in the service's place, or passes only some paths.",
+		Fix:     "Run this on the host too. If it works there, exempt {host} from the proxy, let it pass the path, or use hostNetwork: true.",
+	},
+	verdictCredentialsOnly: {
+		kind:    "not_found",
+		Summary: "Credentials are served, but the machine's identity is not.",
+		Cause:   "Likely this is a developer's credential server, or a proxy that passes only the credentials.",
+		Fix:     "A program that needs only credentials is fine as it is. One that needs other metadata or events must reach the service itself.",
 	},
 	verdictConnectionRefused: {
 		kind:    "unavailable",
