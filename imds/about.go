@@ -80,6 +80,9 @@ type Sample struct {
 	// Header is what every GET must carry, such as the session token that Paths
 	// gives out. A GET without it gets 401.
 	Header http.Header
+	// Credentials holds, by path, the answers that cannot be fixed because they expire.
+	// Each function returns the body for a credential with this secret and expiry.
+	Credentials map[string]func(secret string, expires time.Time) string
 	// Events holds the notices that the service can publish, by a name such as
 	// "maintenance". A Spot notice is named "preempt". Each function returns a path,
 	// and the body that it has while an event that starts at notBefore is pending.

@@ -18,8 +18,14 @@ import (
 // [Server.Publish] takes the name of one of the sample's Events as its Code, and
 // gives two minutes' notice by default. [Server.Preempt] publishes "preempt". A
 // path holds one event at a time.
+//
+// The sample's Credentials last six hours, or [Machine.CredentialLifetime], and are
+// replaced shortly before they expire, or by [Server.RotateCredentials].
 func NewTable(sample imds.Sample) *Server {
-	t := &table{paths: maps.Clone(sample.Paths), header: sample.Header.Clone(), events: maps.Clone(sample.Events)}
+	t := &table{
+		paths: maps.Clone(sample.Paths), header: sample.Header.Clone(),
+		credentials: maps.Clone(sample.Credentials), events: maps.Clone(sample.Events),
+	}
 	t.wrapped = wrapped{handler: t}
 	t.server = newServer(t, Machine{})
 	return t.server
@@ -31,9 +37,10 @@ type table struct {
 	server *Server
 
 	// These are the fields of an [imds.Sample], and do not change.
-	paths  map[string]string
-	header http.Header
-	events map[string]func(time.Time) (path, body string)
+	paths       map[string]string
+	header      http.Header
+	credentials map[string]func(secret string, expires time.Time) string
+	events      map[string]func(time.Time) (path, body string)
 }
 
 func (t *table) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -66,12 +73,23 @@ func (t *table) lookUp(method, path string) (body string, found bool) {
 			_, body = t.events[e.Code](e.NotBefore)
 			return body, true
 		}
+		if render := t.credentials[path]; render != nil {
+			return render(t.issue(path)), true
+		}
 		if body, found = t.paths[path]; found {
 			return body, true
 		}
 	}
 	body, found = t.paths[method+" "+path]
 	return body, found
+}
+
+// issue returns the current credential for a path, with its expiry in the service's clock.
+func (t *table) issue(path string) (secret string, expires time.Time) {
+	t.server.mu.Lock()
+	defer t.server.mu.Unlock()
+	c := t.server.credential(path, 6*time.Hour)
+	return fmt.Sprintf("imdstest-secret-%d", c.serial), t.server.serviceTime(c.expires)
 }
 
 func (*table) preemption() string { return "preempt" }

@@ -100,3 +100,27 @@ func TestTableWithoutEvents(t *testing.T) {
 	_, err := server.Preempt(time.Minute)
 	assert.ErrorIs(t, err, errors.ErrUnsupported)
 }
+
+func TestATablesCredentialsExpireAndAreReplaced(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		server := imdstest.NewTable(imds.Sample{Credentials: map[string]func(string, time.Time) string{
+			"/keys": func(secret string, expires time.Time) string {
+				return secret + " until " + expires.UTC().Format(time.Kitchen)
+			},
+		}})
+		defer server.Close()
+		read := func() string {
+			resp, err := (&http.Client{Transport: server}).Get("http://metadata.invalid/keys")
+			require.NoError(t, err)
+			defer resp.Body.Close()
+			body, err := io.ReadAll(resp.Body)
+			require.NoError(t, err)
+			return string(body)
+		}
+		assert.Equal(t, "imdstest-secret-1 until 6:00AM", read())
+		time.Sleep(5 * time.Hour)
+		assert.Equal(t, "imdstest-secret-1 until 6:00AM", read())
+		time.Sleep(time.Hour)
+		assert.Equal(t, "imdstest-secret-2 until 12:00PM", read())
+	})
+}
