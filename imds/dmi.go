@@ -48,8 +48,9 @@ func readDMI(root fs.FS) DMI {
 	return d
 }
 
-// otherCloud names a cloud that has no built-in provider. Several of them imitate
-// EC2 well enough to pass for a machine that is never interrupted.
+// otherCloud names the cloud when no candidate has recognized it. Several of these
+// imitate EC2 well enough to pass for a machine that is never interrupted. Those that
+// have a provider are here too, since a program's candidates may leave it out.
 func (d DMI) otherCloud() string {
 	switch d.SysVendor {
 	case "DigitalOcean", "Hetzner", "Linode", "Akamai", "Scaleway", "Vultr", "Tencent Cloud", "e24cloud", "Tilaa", "3DS Outscale":

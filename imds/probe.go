@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/netip"
 	"slices"
 	"strings"
 	"sync"
@@ -21,7 +22,8 @@ const (
 	// detection within 2 s.
 	probeBudget = 1900 * time.Millisecond
 	// probeAgainAfter is the pause between a candidate's probes while Detect waits.
-	probeAgainAfter = 2 * time.Second
+	// It keeps a second round out of the second in which late probes may be sent.
+	probeAgainAfter = 2 * lateProbesAfter
 )
 
 // A candidate is a cloud that is being probed. Its goroutine sends reports, and
@@ -29,6 +31,8 @@ const (
 type candidate struct {
 	client *Client
 	dial   transport.Dial
+
+	stop func() // ends its probes; nil until they have started
 
 	found    bool
 	finished bool  // a probe has ended
@@ -43,7 +47,7 @@ type probeReport struct {
 	final     bool
 }
 
-// probe asks all the candidates at once, and returns the client of the earliest in
+// probe asks the candidates in parallel, and returns the client of the earliest in
 // the list that proves itself, with the session token and address that it found.
 func probe(ctx context.Context, providers []Provider, o Options) (winner *Client, _ error) {
 	candidates, excluded, err := newCandidates(providers, o)
@@ -67,24 +71,40 @@ func probe(ctx context.Context, providers []Provider, o Options) (winner *Client
 		}
 	}()
 	reports := make(chan probeReport)
-	for _, c := range candidates {
-		running.Go(func() { c.run(probeCtx, reports) })
+	start := func(c *candidate) {
+		ctx, stop := context.WithCancel(probeCtx)
+		c.stop = stop
+		running.Go(func() { c.run(ctx, reports) })
 	}
 
 	budget, outOfTime := time.After(probeBudget), false
+	var late lateGate
 	for {
-		// An earlier candidate that is still being asked could outrank the one found.
-		first := slices.IndexFunc(candidates, func(c *candidate) bool { return c.found || !c.finished && !outOfTime })
-		if first >= 0 && candidates[first].found {
-			return candidates[first].client, nil
+		for i, c := range candidates {
+			if c.started() || c.client.provider.ProbeLate && !late.admits(candidates[:i]) {
+				continue
+			}
+			start(c)
+			if outOfTime && o.WaitForCloud && ctx.Err() == nil {
+				budget, outOfTime = time.After(probeBudget), false // It has had no time yet.
+			}
 		}
-		unknown := slices.ContainsFunc(candidates, (*candidate).mayRecover)
-		if first < 0 && (!unknown || !o.WaitForCloud || ctx.Err() != nil) {
-			return nil, notDetected(ctx, candidates, unknown, excluded)
+		if i := slices.IndexFunc(candidates, func(c *candidate) bool { return c.found }); i >= 0 {
+			if outOfTime || !slices.ContainsFunc(candidates[:i], candidates[i].waitsFor) {
+				return candidates[i].client, nil
+			}
+		} else if outOfTime || !slices.ContainsFunc(candidates, (*candidate).awaitsAnswer) {
+			unknown := slices.ContainsFunc(candidates, (*candidate).mayRecover)
+			if !unknown || !o.WaitForCloud || ctx.Err() != nil {
+				return nil, notDetected(ctx, candidates, unknown, excluded)
+			}
 		}
 		select {
 		case r := <-reports:
 			r.candidate.record(r)
+			late.observe(r.candidate)
+		case <-late.timer:
+			late.waited = true
 		case <-budget:
 			outOfTime = true
 		case <-ctx.Done():
@@ -93,10 +113,28 @@ func probe(ctx context.Context, providers []Provider, o Options) (winner *Client
 	}
 }
 
+func (c *candidate) started() bool { return c.stop != nil }
+
+func (c *candidate) awaitsAnswer() bool { return c.started() && !c.finished }
+
+// waitsFor reports whether an earlier candidate could still outrank c, which has
+// proved itself.
+func (c *candidate) waitsFor(earlier *candidate) bool {
+	p := c.client.provider
+	return !earlier.finished && (!p.ProbeLate || slices.Contains(p.Imitates, earlier.client.Cloud()))
+}
+
 // newCandidates returns the providers that can be probed. Excluded is why another
 // cannot, if one is disabled or misconfigured: it might have been the right one.
 func newCandidates(providers []Provider, o Options) (candidates []*candidate, excluded, _ error) {
 	for _, p := range providers {
+		if p.ProbeOnlyLinkLocal && o.Endpoint == "" && !p.hasEndpointOverride() {
+			endpoints := linkLocalEndpoints(p)
+			if len(endpoints) == 0 {
+				continue
+			}
+			p.Endpoints = func() []string { return endpoints }
+		}
 		c, err := New(p, &o)
 		switch {
 		case err != nil && p.Err == nil && p.EndpointOverride == "":
@@ -112,6 +150,22 @@ func newCandidates(providers []Provider, o Options) (candidates []*candidate, ex
 		}
 	}
 	return candidates, excluded, nil
+}
+
+// linkLocalEndpoints returns the provider's endpoints that no router forwards to.
+// A host name is never one of them, and is not looked up.
+func linkLocalEndpoints(p Provider) []string {
+	if p.Endpoints == nil {
+		return nil
+	}
+	return slices.DeleteFunc(slices.Clone(p.Endpoints()), func(endpoint string) bool {
+		u, err := transport.ParseEndpoint(endpoint)
+		if err != nil {
+			return true
+		}
+		addr, err := netip.ParseAddr(u.Hostname())
+		return err != nil || !addr.IsLinkLocalUnicast()
+	})
 }
 
 // run probes until it succeeds or ctx ends. A probe has no deadline of its own, so
@@ -146,12 +200,15 @@ func (c *candidate) record(r probeReport) {
 	c.found = c.found || r.err == nil || proves != nil && proves(r.err)
 	c.err, c.finished = r.err, c.finished || r.final
 	c.ruledOut = c.ruledOut || r.final && !c.mayRecover()
+	if c.ruledOut && c.client.provider.ProbeLate {
+		c.stop() // Asking again would use up the rate limit of the cloud that this is.
+	}
 }
 
 // mayRecover reports whether there is a service whose failure may pass, as opposed
 // to no service or another cloud's.
 func (c *candidate) mayRecover() bool {
-	if c.ruledOut || c.client.provider.Probe == nil {
+	if !c.started() || c.ruledOut || c.client.provider.Probe == nil {
 		return false
 	}
 	e := toError(cmp.Or(c.err, ErrTimeout))
@@ -184,6 +241,9 @@ func notDetected(ctx context.Context, candidates []*candidate, unknown bool, exc
 	}
 	var failures []string
 	for _, c := range candidates {
+		if !c.started() {
+			continue
+		}
 		failure := c.client.wrapError("", cmp.Or(c.err, ErrTimeout))
 		e.Hint = cmp.Or(c.client.endpointHint(failure), e.Hint)
 		failure.Path, failure.Hint, failure.Attempts = "", "", 0

@@ -63,6 +63,18 @@ type Provider struct {
 	// SkipOnOtherClouds keeps Detect from probing for this cloud on a machine whose
 	// firmware names a cloud with no provider, which may well imitate this one.
 	SkipOnOtherClouds bool
+	// ProbeOnlyLinkLocal keeps Detect from probing those of Endpoints that are not
+	// link-local addresses, because on another cloud such a request would leave the
+	// machine. They are used once the firmware or the user has named this cloud. An
+	// endpoint that the user has set is always probed.
+	ProbeOnlyLinkLocal bool
+	// ProbeLate is for a cloud that shares its address with earlier candidates. Detect
+	// holds its probe back while the service could be one of theirs with a low rate
+	// limit, which more probes would exceed. Once this cloud has proved itself, Detect
+	// waits only for the earlier candidates that are in Imitates.
+	ProbeLate bool
+	// Imitates lists the clouds whose probes can succeed on this cloud's machines.
+	Imitates []Cloud
 
 	// Source reads from the service.
 	Source
