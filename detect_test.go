@@ -113,10 +113,9 @@ func TestWeakSignsAreNoCloud(t *testing.T) {
 
 func TestAnUnsupportedCloudIsNamedAndNotProbed(t *testing.T) {
 	for want, host := range map[string]fstest.MapFS{
-		"Hetzner":      dmi("sys_vendor=Hetzner"),
+		"Vultr":        dmi("sys_vendor=Vultr"),
 		"3DS Outscale": dmi("sys_vendor=3DS Outscale"),
-		"Alibaba":      dmi("product_name=Alibaba Cloud ECS"),
-		"Oracle":       dmi("chassis_asset_tag=OracleCloud.com"),
+		"IBM":          dmi("chassis_asset_tag=ibmcloud"),
 		"ZStack":       dmi("chassis_asset_tag=a.zstack.io"),
 	} {
 		tb.Run(t, want, func(t *testing.T) {

@@ -19,6 +19,7 @@ require (
 	go.opentelemetry.io/otel/sdk v1.28.0
 	go.opentelemetry.io/otel/sdk/metric v1.28.0
 	go.opentelemetry.io/otel/trace v1.28.0
+	go.yaml.in/yaml/v3 v3.0.2
 	golang.org/x/oauth2 v0.21.0
 	golang.org/x/sync v0.12.0
 	golang.org/x/sys v0.31.0

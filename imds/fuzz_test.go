@@ -197,13 +197,19 @@ func FuzzDMI(f *testing.F) {
 	f.Add("Microsoft Corporation", "Virtual Machine", "", "7783-7084-3265-9085-8269-3286-77\n", "")
 	f.Add("Google", "Google Compute Engine", "Google", "", "")
 	f.Add("CANARY", "OpenStack Nova", "", "", "")
-	f.Add("Hetzner", "CANARY", "\x00\xff", "CANARY.zstack.io", strings.Repeat("x", 1000))
+	f.Add("Hetzner", "vServer", "", "", "")
+	f.Add("Vultr", "CANARY", "\x00\xff", "CANARY.zstack.io", strings.Repeat("x", 1000))
 	f.Add("QEMU", "CANARY", "amazon", "", "ec2")
 	evidence := map[imds.Cloud]*regexp.Regexp{
 		imds.AWS:       regexp.MustCompile(`(?i)amazon|ec2`),
 		imds.Azure:     regexp.MustCompile(`7783-7084-3265-9085-8269-3286-77`),
 		imds.GCP:       regexp.MustCompile(`Google`),
 		imds.OpenStack: regexp.MustCompile(`OpenStack|OpenTelekomCloud|HUAWEICLOUD|SAP CCloud|Samsung Cloud`),
+		"alibaba":      regexp.MustCompile(`Alibaba Cloud ECS`),
+		"tencent":      regexp.MustCompile(`Tencent Cloud`),
+		"digitalocean": regexp.MustCompile(`DigitalOcean`),
+		"oracle":       regexp.MustCompile(`OracleCloud\.com`),
+		"hetzner":      regexp.MustCompile(`Hetzner`),
 	}
 	f.Fuzz(func(t *testing.T, vendor, product, bios, tag, uuid string) {
 		host := fstest.MapFS{"sys/hypervisor/uuid": {Data: []byte(uuid)}}

@@ -19,6 +19,7 @@ import (
 	_ "go.opentelemetry.io/otel/metric"
 	_ "go.opentelemetry.io/otel/sdk/metric"
 	_ "go.opentelemetry.io/otel/trace"
+	_ "go.yaml.in/yaml/v3"
 	_ "golang.org/x/oauth2"
 	_ "golang.org/x/sync/errgroup"
 	_ "pgregory.net/rapid"

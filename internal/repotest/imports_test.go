@@ -1,12 +1,21 @@
 package repotest
 
 import (
+	"bytes"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 )
 
-var providers = []string{"aws", "azure", "gcp", "openstack"}
+var providers = []string{
+	"aws", "azure", "gcp", "openstack",
+	"clouds/alibaba", "clouds/digitalocean", "clouds/hetzner", "clouds/oracle", "clouds/tencent",
+}
 
 func forTests(path string) bool {
 	return path == "internal/testbed" || strings.HasPrefix(path, "internal/chaos")
@@ -19,23 +28,25 @@ func layer(path string) (rank int, siblings bool) {
 	case path == "retry", path == "openstack/configdrive":
 		return 0, false
 	case forTests(path):
-		return 8, false
+		return 9, false
 	case strings.HasPrefix(path, "imds/internal/"):
 		return 1, true
 	case path == "imds":
 		return 2, false
 	case path == "imds/kit":
 		return 3, false
+	case strings.HasPrefix(path, "clouds/internal/"):
+		return 4, true
 	case slices.Contains(providers, path), path == "imds/imdstest", path == "handler":
-		return 4, false
-	case path == "internal/background":
 		return 5, false
-	case path == ".":
+	case path == "internal/background":
 		return 6, false
+	case path == ".":
+		return 7, false
 	case first == "cmd", first == "examples":
-		return 8, true
+		return 9, true
 	}
-	return 7, false // adapters
+	return 8, false // adapters
 }
 
 func TestImportsRunOneWay(t *testing.T) {
@@ -70,9 +81,31 @@ func TestAProgramLinksOnlyWhatItUses(t *testing.T) {
 			t.Errorf("no package %s", name)
 		}
 		for _, dep := range deps {
+			if all[dep].Module.Path == "go.yaml.in/yaml/v3" && (name == "." || name == "clouds/hetzner") {
+				continue
+			}
 			if !slices.Contains(allowed, all[dep].Module.Path) || name != "." && slices.Contains(providers, local(dep)) {
 				t.Errorf("%s links %s", name, dep)
 			}
 		}
+	}
+}
+
+func TestEachFurtherCloudIsSmall(t *testing.T) {
+	const mostLines = 300
+	for importPath, p := range packages(t) {
+		name := local(importPath)
+		if !strings.HasPrefix(name, "clouds/") || strings.HasPrefix(name, "clouds/internal/") {
+			continue
+		}
+		lines := 0
+		for _, file := range p.GoFiles {
+			source, err := os.ReadFile(filepath.Join(p.Dir, file))
+			require.NoError(t, err)
+			lines += bytes.Count(source, []byte("\n"))
+		}
+		assert.LessOrEqual(t, lines, mostLines, "lines in %s", name)
+		assert.Subset(t, p.GoFiles, []string{p.Name + ".go", "reads.go", "about.go"}, "files in %s", name)
+		assert.Contains(t, providers, name, "the import rules must know every cloud")
 	}
 }

@@ -78,7 +78,7 @@ func TestMistypedInput(t *testing.T) {
 			"instance colour":                              "choose from cloud, id",
 			"instance id zone":                             `unexpected argument "zone"`,
 			"instance --provder aws":                       "--provider",
-			"instance --provider oracle":                   "choose from auto, aws, azure, gcp, openstack",
+			"instance --provider nimbus":                   "choose from auto, alibaba, aws, azure, digitalocean, gcp, hetzner, openstack, oracle, tencent",
 			"instance --source cd":                         "choose from auto, drive, http",
 			"instance --timeout 5":                         "a number with a unit",
 			"instance --timeout -1s":                       "must not be negative",

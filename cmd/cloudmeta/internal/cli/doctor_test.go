@@ -145,8 +145,8 @@ func TestDoctorVerdicts(t *testing.T) {
 		},
 		{
 			verdict: "not_on_cloud", cloud: "aws",
-			setup:    func(n *node) { n.host["sys/class/dmi/id/sys_vendor"].Data = []byte("Hetzner") },
-			wantExit: 8, wantText: "Hetzner",
+			setup:    func(n *node) { n.host["sys/class/dmi/id/sys_vendor"].Data = []byte("Vultr") },
+			wantExit: 8, wantText: "Vultr",
 		},
 		{
 			verdict: "disabled", cloud: "aws",

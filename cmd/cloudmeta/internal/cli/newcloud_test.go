@@ -135,9 +135,9 @@ func TestNewCloud(t *testing.T) {
 		n.run("doctor").exits(0).says("stratus, from CLOUDMETA_PROVIDER")
 	})
 	onStratus(t, "help", stratus(), func(_ *testing.T, n *node) {
-		n.run("--help").says("OpenStack or Stratus", "openstack or stratus").fits80Columns()
+		n.run("--help").says("Oracle Cloud, Stratus or Tencent", "stratus or tencent").fits80Columns()
 		n.run("watch --help").says("costs a credit")
-		n.run("detect --provider cirrus").exits(2).complains("openstack, stratus")
+		n.run("detect --provider cirrus").exits(2).complains("oracle, stratus, tencent")
 	})
 	onStratus(t, "reads", stratus(), func(_ *testing.T, n *node) {
 		n.run("instance -o json").exits(0).has("cloud", "stratus").has("id", "st-1234")

@@ -1,0 +1,50 @@
+package hetzner
+
+import "github.com/cloudmeta/cloudmeta/imds"
+
+func about() imds.About {
+	return imds.About{
+		Name:       "Hetzner",
+		Aliases:    []string{"hcloud"},
+		SamplePath: "/hetzner/v1/metadata/instance-id",
+		OTelAttributes: func(imds.Instance) map[string]string {
+			return map[string]string{"cloud.platform": "hetzner.cloud_server"}
+		},
+		Sample: sample(),
+	}
+}
+
+func sample() imds.Sample {
+	const meta = "/hetzner/v1/metadata"
+	return imds.Sample{Paths: map[string]string{
+		"/hetzner/v1/userdata":      "#cloud-config\n",
+		meta + "/instance-id":       "12345678",
+		meta + "/hostname":          "web-1",
+		meta + "/public-ipv4":       "203.0.113.7",
+		meta + "/region":            "eu-central",
+		meta + "/availability-zone": "fsn1-dc14",
+		meta: `availability-zone: fsn1-dc14
+hostname: web-1
+instance-id: 12345678
+local-ipv4: ''
+public-ipv4: 203.0.113.7
+public-keys:
+- ssh-ed25519 AAAA deploy
+region: eu-central
+`,
+		meta + "/network-config": `version: 1
+config:
+- type: physical
+  mac_address: 96:00:00:00:00:01
+  subnets:
+  - type: dhcp
+  - type: static
+    address: 2001:db8::1/64
+`,
+		meta + "/private-networks": `- ip: 10.0.0.2
+  alias_ips: [10.0.0.3]
+  interface_num: 1
+  mac_address: 86:00:00:00:00:01
+`,
+	}}
+}

@@ -1,0 +1,133 @@
+package hetzner
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/cloudmeta/cloudmeta/clouds/internal/addrs"
+	"github.com/cloudmeta/cloudmeta/imds"
+	"github.com/cloudmeta/cloudmeta/imds/kit"
+)
+
+const root = "/hetzner/v1/"
+
+type document struct {
+	ID         uint64     `yaml:"instance-id"`
+	Hostname   string     `yaml:"hostname"`
+	Region     string     `yaml:"region"`            // a network zone, such as "eu-central"
+	Zone       string     `yaml:"availability-zone"` // Older servers lack it.
+	PublicIPv4 netip.Addr `yaml:"public-ipv4"`
+	PublicKeys []string   `yaml:"public-keys"`
+}
+
+func readDocument(ctx context.Context, conn *imds.Conn) (document, error) {
+	return imds.Fetch(ctx, conn, imds.Request{Path: root + "metadata"}, func(r *imds.Response) (d document, err error) {
+		if err = decodeYAML(r, &d); err == nil && d.ID == 0 {
+			err = errors.New("a document with no instance ID")
+		}
+		return d, err
+	})
+}
+
+func instance(ctx context.Context, conn *imds.Conn) (imds.Instance, error) {
+	d, err := readDocument(ctx, conn)
+	id := strconv.FormatUint(d.ID, 10)
+	location, _, _ := strings.Cut(d.Zone, "-") // "fsn1" in "fsn1-dc14"
+	return imds.Instance{
+		ID: id, Hostname: d.Hostname, Region: d.Region, Zone: d.Zone,
+		Kubernetes: imds.KubernetesNode{ProviderID: "hcloud://" + id, Region: location, Zone: d.Zone},
+	}, err
+}
+
+// network marks no address as Public. The public ones are on interface 0 itself, and
+// are told apart by their Kubernetes type.
+func network(ctx context.Context, conn *imds.Conn, found func(imds.Network)) error {
+	d, err := readDocument(ctx, conn)
+	if err != nil {
+		return err
+	}
+	public, err := kit.Optional(imds.Fetch(ctx, conn, imds.Request{Path: root + "metadata/network-config"}, parsePublicInterface))
+	var list addrs.List
+	for _, ip := range append([]netip.Addr{d.PublicIPv4}, public.static...) {
+		list.Add(imds.Address{IP: ip, MAC: public.mac}, imds.NodeExternalIP)
+	}
+	if found(list.Network); err != nil {
+		return err
+	}
+	private, err := imds.Fetch(ctx, conn, imds.Request{Path: root + "metadata/private-networks"}, parsePrivateNetworks)
+	if err != nil {
+		return err
+	}
+	first := min(len(list.Addresses), 1) // A server need not have a public interface.
+	for i, n := range private {
+		for _, ip := range append([]netip.Addr{n.IP}, n.Aliases...) {
+			list.Add(imds.Address{IP: ip, Interface: first + i, MAC: n.MAC}, imds.NodeInternalIP)
+		}
+	}
+	found(list.Network)
+	return nil
+}
+
+type publicInterface struct {
+	mac    string
+	static []netip.Addr // IPv4 comes by DHCP, so these are IPv6.
+}
+
+// parsePublicInterface reads version 1 of cloud-init's network configuration.
+func parsePublicInterface(r *imds.Response) (publicInterface, error) {
+	var d struct {
+		Version int
+		Config  []struct {
+			MAC     string `yaml:"mac_address"`
+			Subnets []struct{ Address netip.Prefix }
+		}
+	}
+	if err := decodeYAML(r, &d); err != nil {
+		return publicInterface{}, err
+	}
+	if d.Version != 1 {
+		return publicInterface{}, errors.New("not a network configuration of version 1")
+	}
+	var nic publicInterface
+	if len(d.Config) > 0 {
+		nic.mac = d.Config[0].MAC
+		for _, subnet := range d.Config[0].Subnets {
+			nic.static = append(nic.static, subnet.Address.Addr())
+		}
+	}
+	return nic, nil
+}
+
+type privateNetwork struct {
+	IP      netip.Addr   `yaml:"ip"`
+	Aliases []netip.Addr `yaml:"alias_ips"`
+	MAC     string       `yaml:"mac_address"`
+}
+
+func parsePrivateNetworks(r *imds.Response) (networks []privateNetwork, err error) {
+	lacksAddress := func(n privateNetwork) bool { return !n.IP.IsValid() }
+	if err = decodeYAML(r, &networks); err == nil && (networks == nil || slices.ContainsFunc(networks, lacksAddress)) {
+		err = errors.New("not a list of private networks")
+	}
+	return networks, err
+}
+
+func userData(ctx context.Context, conn *imds.Conn) ([]byte, error) {
+	noContent := func(r *imds.Response) error {
+		if r.Status == http.StatusNoContent {
+			return r.Fail(imds.ErrNotFound, "")
+		}
+		return nil
+	}
+	return imds.Fetch(ctx, conn, imds.Request{Path: root + "userdata", Check: noContent}, (*imds.Response).Bytes)
+}
+
+func sshKeys(ctx context.Context, conn *imds.Conn) ([]string, error) {
+	d, err := readDocument(ctx, conn)
+	return d.PublicKeys, err
+}
