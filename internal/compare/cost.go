@@ -31,6 +31,7 @@ func costRows() []costRow {
 		{"read-keep-alive", "Uncached read, were AWS to keep connections", uncachedRead("UncachedReadKeepAlive", imds.AWS)},
 		{"size", "Added to a stripped program that has `net/http`, `encoding/json` and `log/slog`", sizeByCloud},
 		{"size-all", "The same, for every cloud", sizeOfAll},
+		{"size-further", "The same, for the clouds under `clouds/`", sizeOfFurtherClouds},
 		{"small-clouds", "Lines in the largest cloud under `clouds/`, tests apart", smallClouds},
 		{"watchers", "Requests in 10 simulated minutes", watchers},
 		{"footprint", "A watcher's process, after a seventh of the simulated time and after all", footprint},

@@ -71,6 +71,20 @@ func sizeOfAll(w *workshop) ([]line, error) {
 	return []line{{peer: "the three SDKs", theirs: w.added("sdk_aws,sdk_gcp,sdk_azure"), ours: w.added("ours,ours_all")}}, nil
 }
 
+// sizeOfFurtherClouds measures each one alone, and then detection without and with them.
+func sizeOfFurtherClouds(w *workshop) ([]line, error) {
+	var lines []line
+	for _, program := range []struct{ name, tag string }{
+		{"Alibaba Cloud", "alibaba"}, {"Tencent Cloud", "tencent"}, {"DigitalOcean", "digitalocean"}, {"Oracle Cloud", "oracle"}, {"Hetzner", "hetzner"},
+		{"the other four", "four"}, {"all nine", "all"},
+	} {
+		r := w.added("ours,ours_" + program.tag)
+		r.Text = program.name + ": " + r.Text
+		lines = append(lines, line{ours: r})
+	}
+	return lines, nil
+}
+
 // smallClouds has no line while there is no such cloud.
 func smallClouds(*workshop) ([]line, error) {
 	const mostLines = 300

@@ -20,6 +20,11 @@ func NewFake(cloud imds.Cloud) *imdstest.Server {
 	case imds.OpenStack:
 		return imdstest.NewOpenStack()
 	}
+	for _, p := range cloudmeta.Providers() {
+		if p.Cloud == cloud {
+			return imdstest.NewTable(p.About.Sample)
+		}
+	}
 	return nil
 }
 
