@@ -1,7 +1,8 @@
 // Package aws is the provider for the EC2 instance metadata service.
 //
 // It uses IMDSv2, and falls back to IMDSv1 for five minutes at a time where no
-// token can be had. It honours these variables, as the AWS SDKs do:
+// token can be had, as with a developer's credential server. It honours these
+// variables, as the AWS SDKs do:
 //
 //	AWS_EC2_METADATA_DISABLED               true: send nothing
 //	AWS_EC2_METADATA_SERVICE_ENDPOINT       the service's base URL
@@ -53,9 +54,10 @@ func Provider(opts *Options) imds.Provider {
 
 		Recognize: recognize,
 		Probe:     probe,
-		Proves:    proves,
+		Proves:    provesEC2,
 
 		SkipOnOtherClouds: true,
+		FromService:       fromService,
 
 		Source:                   imds.Source{Instance: instance, Network: network, Tags: tags, UserData: userData, SSHKeys: sshKeys},
 		Credentials:              credentials,
@@ -65,7 +67,7 @@ func Provider(opts *Options) imds.Provider {
 		Attest:                   attest,
 		Get:                      get,
 		Feeds:                    feeds(),
-		Vouch:                    vouch,
+		Vouch:                    probe,
 	}
 
 	endpoints := []string{endpointIPv4, endpointIPv6}
@@ -92,8 +94,8 @@ func isTrue(variable string) bool {
 	return strings.EqualFold(strings.TrimSpace(os.Getenv(variable)), "true")
 }
 
-// recognize leaves product_uuid alone: it needs root, and any UUID can begin
-// with "ec2" by chance.
+// recognize does not use product_uuid, because reading it needs root and any UUID
+// can begin with "ec2" by chance.
 func recognize(d imds.DMI) bool {
 	switch d.SysVendor {
 	case "Amazon EC2":
@@ -105,28 +107,37 @@ func recognize(d imds.DMI) bool {
 	return false
 }
 
-// probe wants the identity document, which the clouds that imitate EC2 lack.
+func fromService(r *imds.Response) bool { return r.Header.Get("Server") == "EC2ws" }
+
+// probe reads the identity document, which every instance has and the clouds that
+// imitate EC2 lack.
 func probe(ctx context.Context, conn *imds.Conn) error {
-	_, err := imds.Fetch(ctx, conn, imds.Request{Path: documentPath}, parseDocument)
+	_, err := fetchDocument(ctx, conn)
 	return err
 }
 
-func vouch(ctx context.Context, conn *imds.Conn) error {
-	check := kit.OnNotFound(imds.ErrNotFound, "EC2 always has this path, so a proxy is likely hiding it and more; try hostNetwork: true")
-	_, err := imds.Fetch(ctx, conn, imds.Request{Path: documentPath, Check: check}, parseDocument)
-	return err
-}
-
-func proves(err error) bool {
-	return errors.Is(err, ErrHopLimit) || errors.Is(err, errTokenRefused)
+// provesEC2 reports whether a probe failed in a way that only EC2 causes.
+func provesEC2(err error) bool {
+	return errors.Is(err, ErrHopLimit) || errors.Is(err, errTokenRequired)
 }
 
 func get(ctx context.Context, conn *imds.Conn, path string) ([]byte, error) {
 	return imds.Fetch(ctx, conn, imds.Request{Path: path, Raw: true}, (*imds.Response).Bytes)
 }
 
-// listing parses a directory that has at least one entry.
-func listing(r *imds.Response) ([]string, error) {
+// fetchMaybeEmpty reads a path whose true answer can be blank. A failing service
+// gives blank answers too, so one counts only if it comes again after check has
+// succeeded.
+func fetchMaybeEmpty[E any](ctx context.Context, conn *imds.Conn, req imds.Request, parse func(*imds.Response) ([]E, error), check func(context.Context, *imds.Conn) error) ([]E, error) {
+	req.AllowEmpty = true
+	return kit.Confirm(
+		func() ([]E, error) { return imds.Fetch(ctx, conn, req, parse) },
+		func(value []E, err error) bool { return err == nil && len(value) == 0 },
+		func() error { return check(ctx, conn) })
+}
+
+// parseListing parses a directory that has at least one entry.
+func parseListing(r *imds.Response) ([]string, error) {
 	lines, err := r.Lines()
 	if err == nil && len(lines) == 0 {
 		err = errors.New("a blank listing")

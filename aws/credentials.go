@@ -15,15 +15,25 @@ import (
 	"github.com/cloudmeta/cloudmeta/imds/kit"
 )
 
-const rolesPath = metaData + "iam/security-credentials/"
+const (
+	rolesPath  = metaData + "iam/security-credentials/"
+	noRoleHint = "attach an instance profile with an IAM role"
+)
+
+var errBlankRoles = fmt.Errorf("%w: the list of roles is blank", imds.ErrNoIdentity)
 
 func credentials(ctx context.Context, conn *imds.Conn, opts imds.CredentialsOptions) (imds.Credentials, error) {
 	if cmp.Or(opts.ClientID, opts.ObjectID, opts.ResourceID, opts.ServiceAccount) != "" {
 		return imds.Credentials{}, fmt.Errorf("%w: an EC2 instance has one role, so no identity can be chosen", imds.ErrInvalid)
 	}
-	noRole := kit.OnNotFound(imds.ErrNoIdentity, "attach an instance profile with an IAM role")
+	noRole := kit.OnNotFound(imds.ErrNoIdentity, noRoleHint)
 	// The role can be swapped at any time, so its name is read again each time.
-	role, err := imds.Fetch(ctx, conn, imds.Request{Path: rolesPath, Check: noRole}, parseRole)
+	role, err := kit.Confirm(
+		func() (string, error) {
+			return imds.Fetch(ctx, conn, imds.Request{Path: rolesPath, Check: noRole, AllowEmpty: true}, parseRole)
+		},
+		func(_ string, err error) bool { return errors.Is(err, errBlankRoles) }, // A failure looks the same.
+		func() error { return probe(ctx, conn) })
 	if err != nil {
 		return imds.Credentials{}, err
 	}
@@ -33,9 +43,12 @@ func credentials(ctx context.Context, conn *imds.Conn, opts imds.CredentialsOpti
 }
 
 func parseRole(r *imds.Response) (string, error) {
-	lines, err := listing(r)
+	lines, err := r.Lines()
 	if err != nil {
 		return "", err
+	}
+	if len(lines) == 0 {
+		return "", r.Fail(errBlankRoles, noRoleHint+", or give the pod one if a proxy serves its credentials")
 	}
 	role := strings.TrimSuffix(lines[0], "/")
 	if strings.Trim(role, ".") == "" || strings.Contains(role, " ") || !fs.ValidPath(role) { // a pod's proxy may give a whole ARN
@@ -61,7 +74,8 @@ func parseKeys(r *imds.Response) (imds.Credentials, error) {
 	default:
 		return imds.Credentials{}, r.Fail(fmt.Errorf("%w: %.64q", imds.ErrUnavailable, code), "")
 	}
-	if doc.AccessKeyID == "" || doc.SecretAccessKey == "" || doc.Token == "" || doc.Expiration.IsZero() {
+	longTerm := strings.HasPrefix(doc.AccessKeyID, "AKIA") // A credential server may pass on a user's keys, which have no token.
+	if doc.AccessKeyID == "" || doc.SecretAccessKey == "" || doc.Token == "" && !longTerm || doc.Expiration.IsZero() {
 		return imds.Credentials{}, errors.New("the credentials lack a key, the token or the expiry")
 	}
 	expires, renewBy := kit.Expiry(r, doc.Expiration)
@@ -97,7 +111,7 @@ func attest(ctx context.Context, conn *imds.Conn, opts imds.AttestOptions) (imds
 	}
 	signature, err := imds.Fetch(ctx, conn, imds.Request{Path: identityPath + format}, func(r *imds.Response) (imds.Secret, error) {
 		text := string(r.Body)
-		// Only the alphabet is checked: the padding is the verifier's business.
+		// Only the alphabet is checked. It is for the verifier to judge the padding.
 		unpadded := strings.TrimRight(strings.TrimSpace(text), "=")
 		if der, err := base64.RawStdEncoding.DecodeString(unpadded); err != nil || len(der) == 0 {
 			return imds.Secret{}, errors.New("the signature is not base64")

@@ -35,7 +35,8 @@ func feeds() []imds.Feed {
 	}
 }
 
-// parseTime reads a JSON value of any type, so that an odd one costs only the time.
+// parseTime takes a JSON value of any type, so that an event with an odd time is
+// still delivered.
 func parseTime(value any) time.Time {
 	text, _ := value.(string)
 	return kit.ParseTime(text, "2 Jan 2006 15:04:05 GMT")

@@ -1,7 +1,6 @@
 package aws_test
 
 import (
-	"fmt"
 	"net/http"
 	"testing"
 	"time"
@@ -14,16 +13,11 @@ import (
 	tb "github.com/cloudmeta/cloudmeta/internal/testbed"
 )
 
-func summary(events []imds.Event) []string {
-	var list []string
-	for _, e := range events {
-		at := "unknown"
-		if !e.NotBefore.IsZero() {
-			at = e.NotBefore.Format(time.DateTime)
-		}
-		list = append(list, fmt.Sprint(e.ID, " ", e.Kind, " ", at))
-	}
-	return list
+// brief holds the fields of an event that the feeds' tests compare.
+type brief struct {
+	ID        string
+	Kind      imds.EventKind
+	NotBefore time.Time
 }
 
 func TestEachFeedsAnswers(t *testing.T) {
@@ -31,44 +25,63 @@ func TestEachFeedsAnswers(t *testing.T) {
 	maintenance := func(code string) string { return `[{"EventId":"e","State":"active","Code":"` + code + `"}]` }
 	for _, tc := range []struct {
 		path, body string
-		want       []string
-		err        error
+		want       []brief
+		wantErr    error
 	}{
-		{spot, `{"action":"hibernate","time":"2026-03-04T05:08:00Z"}`, []string{"spot-hibernate preempt 2026-03-04 05:08:00"}, nil},
-		{spot, `{"action":"stop","time":17}`, []string{"spot-stop preempt unknown"}, nil},
-		{spot, `{"error":"oops"}`, nil, imds.ErrMalformed},
-		{rebalance, `{"noticeTime":"2026-03-04T04:50:00Z"}`, []string{"rebalance advisory unknown"}, nil},
-		{rebalance, `{}`, nil, imds.ErrMalformed},
-		{scaling, "InService\n", nil, nil},
-		{scaling, "Terminated", []string{"autoscaling-terminated terminate unknown"}, nil},
-		{scaling, "Warmed:Terminated", []string{"autoscaling-warmed-terminated terminate unknown"}, nil},
-		{scaling, "Warmed:Stopped", []string{"autoscaling-warmed-stopped stop unknown"}, nil},
-		{scaling, "Warmed:Hibernated", []string{"autoscaling-warmed-hibernated stop unknown"}, nil},
-		{scaling, "Warmed:Running", []string{"autoscaling-warmed-running advisory unknown"}, nil},
-		{scaling, "Standby", []string{"autoscaling-standby advisory unknown"}, nil},
-		{scaling, "Detached", []string{"autoscaling-detached advisory unknown"}, nil},
-		{scaling, "Retained", []string{"autoscaling-retained other unknown"}, nil},
-		{scaling, "Bad Gateway", nil, imds.ErrMalformed},
-		{scaling, "Forbidden", nil, imds.ErrMalformed},
-		{scaling, "OK", nil, imds.ErrMalformed},
-		{scheduled, `[]`, nil, nil},
-		{scheduled, `null`, nil, imds.ErrMalformed},
-		{scheduled, maintenance("instance-retirement"), []string{"e terminate unknown"}, nil},
-		{scheduled, maintenance("instance-stop"), []string{"e stop unknown"}, nil},
-		{scheduled, maintenance("instance-reboot"), []string{"e reboot unknown"}, nil},
-		{scheduled, maintenance("system-maintenance"), []string{"e other unknown"}, nil},
-		{scheduled, `[{"EventId":"a","State":"completed"},{"EventId":"b","State":"canceled"}]`, nil, nil},
-		{scheduled, `[7,{"Code":"system-reboot"}]`, []string{"maintenance-system-reboot reboot unknown"}, imds.ErrMalformed},
-		// aws/aws-node-termination-handler#147
-		{scheduled, `[{"EventId":"a","NotBefore":"8 May 2020 16:00:00 GMT"},{"EventId":"b","NotBefore":"soon"},{"EventId":"c","NotBefore":"18 May 2020 16:00:00 GMT"}]`,
-			[]string{"a other 2020-05-08 16:00:00", "b other unknown", "c other 2020-05-18 16:00:00"}, nil},
+		{
+			path: spot, body: `{"action":"hibernate","time":"2026-03-04T05:08:00Z"}`,
+			want: []brief{{ID: "spot-hibernate", Kind: imds.KindPreempt, NotBefore: time.Date(2026, 3, 4, 5, 8, 0, 0, time.UTC)}},
+		},
+		{path: spot, body: `{"action":"stop","time":17}`, want: []brief{{ID: "spot-stop", Kind: imds.KindPreempt}}},
+		{path: spot, body: `{"error":"oops"}`, wantErr: imds.ErrMalformed},
+
+		{path: rebalance, body: `{"noticeTime":"2026-03-04T04:50:00Z"}`, want: []brief{{ID: "rebalance", Kind: imds.KindAdvisory}}},
+		{path: rebalance, body: `{}`, wantErr: imds.ErrMalformed},
+
+		{path: scaling, body: "InService\n"},
+		{path: scaling, body: "Terminated", want: []brief{{ID: "autoscaling-terminated", Kind: imds.KindTerminate}}},
+		{path: scaling, body: "Warmed:Terminated", want: []brief{{ID: "autoscaling-warmed-terminated", Kind: imds.KindTerminate}}},
+		{path: scaling, body: "Warmed:Stopped", want: []brief{{ID: "autoscaling-warmed-stopped", Kind: imds.KindStop}}},
+		{path: scaling, body: "Warmed:Hibernated", want: []brief{{ID: "autoscaling-warmed-hibernated", Kind: imds.KindStop}}},
+		{path: scaling, body: "Warmed:Running", want: []brief{{ID: "autoscaling-warmed-running", Kind: imds.KindAdvisory}}},
+		{path: scaling, body: "Standby", want: []brief{{ID: "autoscaling-standby", Kind: imds.KindAdvisory}}},
+		{path: scaling, body: "Detached", want: []brief{{ID: "autoscaling-detached", Kind: imds.KindAdvisory}}},
+		{path: scaling, body: "Retained", want: []brief{{ID: "autoscaling-retained", Kind: imds.KindOther}}},
+		{path: scaling, body: "Bad Gateway", wantErr: imds.ErrMalformed},
+		{path: scaling, body: "Forbidden", wantErr: imds.ErrMalformed},
+		{path: scaling, body: "OK", wantErr: imds.ErrMalformed},
+
+		{path: scheduled, body: `[]`},
+		{path: scheduled, body: `null`, wantErr: imds.ErrMalformed},
+		{path: scheduled, body: maintenance("instance-retirement"), want: []brief{{ID: "e", Kind: imds.KindTerminate}}},
+		{path: scheduled, body: maintenance("instance-stop"), want: []brief{{ID: "e", Kind: imds.KindStop}}},
+		{path: scheduled, body: maintenance("instance-reboot"), want: []brief{{ID: "e", Kind: imds.KindReboot}}},
+		{path: scheduled, body: maintenance("system-maintenance"), want: []brief{{ID: "e", Kind: imds.KindOther}}},
+		{path: scheduled, body: `[{"EventId":"a","State":"completed"},{"EventId":"b","State":"canceled"}]`},
+		{
+			path: scheduled, body: `[7,{"Code":"system-reboot"}]`,
+			want: []brief{{ID: "maintenance-system-reboot", Kind: imds.KindReboot}}, wantErr: imds.ErrMalformed,
+		},
+		{ // aws/aws-node-termination-handler#147
+			path: scheduled,
+			body: `[{"EventId":"a","NotBefore":"8 May 2020 16:00:00 GMT"},{"EventId":"b","NotBefore":"soon"},{"EventId":"c","NotBefore":"18 May 2020 16:00:00 GMT"}]`,
+			want: []brief{
+				{ID: "a", Kind: imds.KindOther, NotBefore: time.Date(2020, 5, 8, 16, 0, 0, 0, time.UTC)},
+				{ID: "b", Kind: imds.KindOther},
+				{ID: "c", Kind: imds.KindOther, NotBefore: time.Date(2020, 5, 18, 16, 0, 0, 0, time.UTC)},
+			},
+		},
 	} {
 		t.Run(tc.body, func(t *testing.T) {
 			run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
 				tb.Serve(server, tc.path, tc.body)
 				events, err := client.Events(t.Context(), nil)
-				tb.Equal(t, summary(events), tc.want)
-				tb.Equal(t, err, tc.err)
+				var got []brief
+				for _, e := range events {
+					got = append(got, brief{ID: e.ID, Kind: e.Kind, NotBefore: e.NotBefore})
+				}
+				tb.Equal(t, got, tc.want)
+				tb.Equal(t, err, tc.wantErr)
 			})
 		})
 	}
@@ -83,12 +96,16 @@ func TestTimesAndIDsAreLeftForTheCallerToJudge(t *testing.T) {
 		tb.Must(client.Events(t.Context(), nil))(t)
 		time.Sleep(time.Hour)
 		e := tb.Must(client.Events(t.Context(), nil))(t)[0]
-		tb.Equal(t, []time.Time{e.FirstSeen, e.NotBefore, e.NotAfter}, []time.Time{start, window, window.Add(time.Hour)})
+		tb.Equal(t, e.FirstSeen, start)
+		tb.Equal(t, e.NotBefore, window)
+		tb.Equal(t, e.NotAfter, window.Add(time.Hour))
 		assert.False(t, e.Due(time.Hour))
 
 		time.Sleep(15 * 24 * time.Hour)
 		restarted := tb.Must(tb.Client(t, aws.Provider(nil), server).Events(t.Context(), nil))(t)[0]
-		tb.Equal(t, []string{e.ID, restarted.ID, restarted.Feed}, []string{"instance-event-0a", "instance-event-0a", aws.FeedMaintenance})
+		tb.Equal(t, e.ID, "instance-event-0a")
+		tb.Equal(t, restarted.ID, "instance-event-0a")
+		tb.Equal(t, restarted.Feed, aws.FeedMaintenance)
 	})
 }
 

@@ -11,6 +11,7 @@ import (
 	"github.com/cloudmeta/cloudmeta/imds"
 	"github.com/cloudmeta/cloudmeta/imds/imdstest"
 	"github.com/cloudmeta/cloudmeta/internal/chaos/fuzzbed"
+	tb "github.com/cloudmeta/cloudmeta/internal/testbed"
 )
 
 var fuzzCloud = fuzzbed.Cloud{
@@ -73,7 +74,7 @@ func fuzzWithin(dir string, read fuzzbed.Read) fuzzbed.Read {
 			if leaf, ok := strings.CutPrefix(path, "/latest/meta-data/"+dir); ok && strings.Count(leaf, "/") <= 1 {
 				continue
 			}
-			if path != "/latest/api/token" && path != "/latest/dynamic/instance-identity/document" {
+			if path != "/latest/api/token" && path != "/latest/meta-data/tags/" && path != "/latest/dynamic/instance-identity/document" {
 				t.Errorf("a listing of %s led to %q", dir, path)
 			}
 		}
@@ -102,7 +103,7 @@ func FuzzReads(f *testing.F) {
 		fuzzbed.Target{Suffix: "ipv6s", Read: fuzzDualStack, Seeds: []string{"2001:db8::1\n2001:db8::2"}},
 		fuzzbed.Target{Suffix: "tags/instance", Read: fuzzWithin("tags/instance", fuzzbed.Tags), Seeds: []string{"env\nteam", "..\n../../user-data\na?b=c\n%2F"}},
 		fuzzbed.Target{Suffix: "public-keys/", Read: fuzzWithin("public-keys/", fuzzbed.SSHKeys), Seeds: []string{"0=deploy", "0/\n1=../x"}},
-		fuzzbed.Target{Suffix: "openssh-key", Read: fuzzbed.SSHKeys, Seeds: []string{"ssh-ed25519 AAAA a\r\n\nssh-rsa BBBB b\n"}},
+		fuzzbed.Target{Suffix: "openssh-key", Read: fuzzbed.SSHKeys, Seeds: []string{tb.SSHKey + " a\r\n\nssh-rsa BBBB b\n"}},
 		fuzzbed.Target{Suffix: "user-data", Read: fuzzbed.UserData, Seeds: []string{"\x1f\x8bCANARY"}},
 		fuzzbed.Target{Suffix: "security-credentials/", Read: fuzzWithin("iam/security-credentials/", fuzzbed.Credentials), Seeds: []string{"node-role\n", "a+b=c,d@e", "a?b"}},
 		fuzzbed.Target{Suffix: "node-role", Read: fuzzbed.Credentials, Seeds: []string{

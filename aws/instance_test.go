@@ -106,13 +106,14 @@ func TestTags(t *testing.T) {
 
 func TestUserDataAndKeys(t *testing.T) {
 	run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+		keys := []string{tb.SSHKey + " a", tb.SSHKey + " b"}
 		for _, data := range []string{"\x1f\x8b\x00 \n", "<powershell>echo hi</powershell>"} {
 			server.Update(func(m *imdstest.Machine) {
-				m.UserData, m.SSHKeys = []byte(data), []string{"ssh-ed25519 A a", "ssh-rsa B b"}
+				m.UserData, m.SSHKeys = []byte(data), keys
 			})
 			tb.Equal(t, string(tb.Must(client.UserData(t.Context()))(t)), data)
 		}
-		tb.Equal(t, tb.Must(client.SSHKeys(t.Context()))(t), []string{"ssh-ed25519 A a", "ssh-rsa B b"})
+		tb.Equal(t, tb.Must(client.SSHKeys(t.Context()))(t), keys)
 		server.Update(func(m *imdstest.Machine) { m.UserData, m.SSHKeys = nil, nil })
 		tb.Is(t, tb.Err(client.UserData(t.Context())), imds.ErrNotFound)
 		tb.Equal(t, tb.Must(client.SSHKeys(t.Context()))(t), nil)
@@ -128,7 +129,9 @@ func TestAttestIsByteExact(t *testing.T) {
 		}
 		for asked, format := range map[string]string{"": "signature", "pkcs7": "pkcs7", "rsa2048": "rsa2048"} {
 			got := tb.Must(client.Attest(t.Context(), &imds.AttestOptions{Format: asked}))(t)
-			tb.Equal(t, []string{got.Format, string(got.Document), got.Signature.Reveal()}, []string{format, raw("document"), raw(format)})
+			tb.Equal(t, got.Format, format)
+			tb.Equal(t, string(got.Document), raw("document"))
+			tb.Equal(t, got.Signature.Reveal(), raw(format))
 		}
 		for _, opts := range []imds.AttestOptions{{Nonce: "1"}, {Audience: "a"}, {Format: "document"}, {ServiceAccount: "a@b"}} {
 			tb.Is(t, tb.Err(client.Attest(t.Context(), &opts)), imds.ErrInvalid)

@@ -37,7 +37,7 @@ type walk struct {
 	mu    sync.Mutex
 	nics  []*nic
 	edits int
-	batch *time.Timer // set while edits wait to be passed on
+	batch *time.Timer // set while edits wait to be reported
 }
 
 func network(ctx context.Context, conn *imds.Conn, found func(imds.Network)) error {
@@ -53,9 +53,9 @@ func network(ctx context.Context, conn *imds.Conn, found func(imds.Network)) err
 		w.nics = append(w.nics, &nic{mac: mac, device: math.MaxInt}) // last, until its place is known
 	}
 
-	// One failure does not stop the rest: what they learn is still of use.
+	// A failure does not cancel the other reads, whose addresses are returned with the error.
 	var group errgroup.Group
-	group.SetLimit(sideBySide)
+	group.SetLimit(maxParallelReads)
 	var privateDNS, publicDNS string
 	for key, value := range map[string]*string{"local-hostname": &privateDNS, "public-hostname": &publicDNS} {
 		group.Go(func() (err error) {
@@ -82,16 +82,16 @@ func network(ctx context.Context, conn *imds.Conn, found func(imds.Network)) err
 	return nil
 }
 
-// readInterface asks only for the leaves that are listed. Most are not, and
-// requests are rationed.
+// readInterface asks only for the leaves that are listed. Most are absent, and each
+// request counts against the rate limit.
 func (w *walk) readInterface(ctx context.Context, n *nic) error {
 	dir := macsPath + n.mac + "/"
-	leaves, err := kit.Optional(imds.Fetch(ctx, w.conn, imds.Request{Path: dir}, listing))
+	leaves, err := kit.Optional(imds.Fetch(ctx, w.conn, imds.Request{Path: dir}, parseListing))
 	if err != nil {
 		return err
 	}
 	if !slices.Contains(leaves, "device-number") || !slices.Contains(leaves, "local-ipv4s") {
-		// The interface is unusual or changing, or the listing is partial: let the leaves say.
+		// The interface is unusual or changing, or the listing is partial, so read every leaf.
 		leaves = []string{"device-number", "network-card", "local-ipv4s", "ipv6s", "public-ipv4s"}
 	}
 	var group errgroup.Group
@@ -115,21 +115,21 @@ func (w *walk) readIndex(ctx context.Context, req imds.Request, into *int, absen
 	if err != nil && !errors.Is(err, imds.ErrNotFound) {
 		return err
 	}
-	w.learn(func() { *into, *absent = index, err != nil })
+	w.record(func() { *into, *absent = index, err != nil })
 	return nil
 }
 
 func (w *walk) readAddresses(ctx context.Context, req imds.Request, into *[]netip.Addr) error {
 	ips, err := kit.Optional(imds.Fetch(ctx, w.conn, req, parseAddresses))
 	if err == nil {
-		w.learn(func() { *into = ips })
+		w.record(func() { *into = ips })
 	}
 	return err
 }
 
-// learn makes an edit, and passes on what is known. That takes time in proportion
-// to the whole, so a long walk does it in batches.
-func (w *walk) learn(edit func()) {
+// record makes an edit, and reports all the addresses known so far. A report copies
+// them all, so after the first few edits the reports are made in batches.
+func (w *walk) record(edit func()) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	edit()
@@ -155,10 +155,11 @@ func (w *walk) addresses() []imds.Address {
 	slices.SortStableFunc(nics, func(a, b *nic) int { return cmp.Or(cmp.Compare(a.card, b.card), cmp.Compare(a.device, b.device)) })
 	var addresses []imds.Address
 	for i, n := range nics {
-		for list, ips := range [...][]netip.Addr{n.ipv4, n.ipv6, n.public} {
-			for _, ip := range ips {
-				addresses = append(addresses, imds.Address{IP: ip, Public: list == 2, Interface: i, MAC: n.mac})
-			}
+		for _, ip := range slices.Concat(n.ipv4, n.ipv6) {
+			addresses = append(addresses, imds.Address{IP: ip, Interface: i, MAC: n.mac})
+		}
+		for _, ip := range n.public {
+			addresses = append(addresses, imds.Address{IP: ip, Public: true, Interface: i, MAC: n.mac})
 		}
 	}
 	return addresses
@@ -191,7 +192,7 @@ func nodeAddresses(addresses []imds.Address, privateDNS, publicDNS string) []imd
 }
 
 func parseMACs(r *imds.Response) ([]string, error) {
-	lines, err := listing(r)
+	lines, err := parseListing(r)
 	for i, line := range lines {
 		mac, err := net.ParseMAC(strings.TrimSuffix(line, "/"))
 		if err != nil {
@@ -211,7 +212,7 @@ func parseIndex(r *imds.Response) (int, error) {
 }
 
 func parseAddresses(r *imds.Response) ([]netip.Addr, error) {
-	lines, err := listing(r)
+	lines, err := parseListing(r)
 	var ips []netip.Addr
 	for _, line := range lines {
 		ip, err := netip.ParseAddr(line)

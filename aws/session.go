@@ -28,8 +28,8 @@ func (hopLimitError) Unwrap() error { return imds.ErrUnavailable }
 const hopLimitHint = "raise the limit with `aws ec2 modify-instance-metadata-options --instance-id ID " +
 	"--http-put-response-hop-limit 2` (3 behind Cilium or nested containers), or run with hostNetwork: true"
 
-// errTokenRefused marks a refusal from something that stands in front of EC2.
-var errTokenRefused = errors.New("the service requires an IMDSv2 token")
+// errTokenRequired is EC2's own 401, which shows that EC2 is there.
+var errTokenRequired = errors.New("the service requires an IMDSv2 token")
 
 const (
 	tokenPath   = "/latest/api/token"
@@ -44,9 +44,9 @@ func session(tokenRequired bool) *imds.Session {
 		Open:   openSession,
 		Fallback: func(ctx context.Context, conn *imds.Conn, cause error) error {
 			if errors.Is(cause, imds.ErrTimeout) {
-				return afterSilence(ctx, conn, tokenRequired)
+				return fallBackAfterSilence(ctx, conn, tokenRequired)
 			}
-			return afterRefusal(ctx, conn, tokenRequired, cause)
+			return fallBackAfterRefusal(ctx, conn, tokenRequired, cause)
 		},
 	}
 }
@@ -71,33 +71,39 @@ func openSession(ctx context.Context, conn *imds.Conn) (imds.Secret, time.Time, 
 	return g.token, g.expires, err
 }
 
-// tryRead sends a read with no valid token, and returns the status of any
-// refusal. It asks for the identity document because a look-alike that passed
-// would give 404 on the event paths, and so look quiet for ever.
-func tryRead(ctx context.Context, conn *imds.Conn, header http.Header) (status int, err error) {
-	_, err = imds.Fetch(ctx, conn, imds.Request{Path: documentPath, Header: header, Check: func(r *imds.Response) error {
-		if r.Status == http.StatusUnauthorized && r.Header.Get("Server") == "EC2ws" {
-			return r.Fail(fmt.Errorf("%w: %w", imds.ErrDenied, errTokenRefused), "")
+// tryWithoutToken reads the identity document with no valid token, and returns nil
+// if the service does not ask for one. Credential servers and proxies hide the
+// document and still serve other paths, so their refusal counts as nil too.
+func tryWithoutToken(ctx context.Context, conn *imds.Conn, header http.Header) error {
+	_, err := imds.Fetch(ctx, conn, imds.Request{Path: documentPath, Header: header, Check: func(r *imds.Response) error {
+		switch {
+		case r.Status == http.StatusUnauthorized && fromService(r):
+			return r.Fail(fmt.Errorf("%w: %w", imds.ErrDenied, errTokenRequired), "")
+		case r.Status == http.StatusNotFound, r.Status == http.StatusForbidden && !fromService(r):
+			return r.Fail(imds.ErrNotFound, "")
 		}
 		return nil
 	}}, parseDocument)
-	return kit.Status(err), err
+	if errors.Is(err, imds.ErrNotFound) {
+		return nil
+	}
+	return err
 }
 
-func afterSilence(ctx context.Context, conn *imds.Conn, tokenRequired bool) error {
+func fallBackAfterSilence(ctx context.Context, conn *imds.Conn, tokenRequired bool) error {
 	var header http.Header
 	if tokenRequired {
-		// A bad token shows as well as none whether reads are answered.
+		// No request may go without a token. A false one still shows if reads are answered.
 		header = http.Header{tokenHeader: {"none"}}
 	}
-	status, err := tryRead(ctx, conn, header)
-	if status == http.StatusUnauthorized || err == nil && tokenRequired {
+	err := tryWithoutToken(ctx, conn, header)
+	if kit.Status(err) == http.StatusUnauthorized || err == nil && tokenRequired {
 		return &imds.Error{Path: tokenPath, Err: ErrHopLimit, Hint: hopLimitHint}
 	}
 	return err
 }
 
-func afterRefusal(ctx context.Context, conn *imds.Conn, tokenRequired bool, cause error) error {
+func fallBackAfterRefusal(ctx context.Context, conn *imds.Conn, tokenRequired bool, cause error) error {
 	refusal := &imds.Error{Path: tokenPath, Status: kit.Status(cause), Attempts: 1}
 	refusal.Err = fmt.Errorf("%w: no IMDSv2 token was given", imds.ErrDenied)
 	switch refusal.Status {
@@ -109,18 +115,14 @@ func afterRefusal(ctx context.Context, conn *imds.Conn, tokenRequired bool, caus
 		refusal.Hint = "IMDSv1 is disabled here; check that the service is switched on, and that no proxy refuses the PUT"
 		return refusal
 	}
-	switch status, err := tryRead(ctx, conn, nil); {
-	case err == nil:
-		return nil
-	case status == http.StatusUnauthorized:
-		if errors.Is(err, errTokenRefused) {
-			refusal.Err = fmt.Errorf("%w, and %w", refusal.Err, errTokenRefused)
+	switch err := tryWithoutToken(ctx, conn, nil); kit.Status(err) {
+	case http.StatusUnauthorized:
+		if errors.Is(err, errTokenRequired) {
+			refusal.Err = fmt.Errorf("%w, and %w", refusal.Err, errTokenRequired)
 		}
 		refusal.Hint = "a proxy likely refuses the PUT or adds X-Forwarded-For to it; go around the proxy"
-	case status == http.StatusForbidden:
+	case http.StatusForbidden:
 		refusal.Hint = "the service is likely switched off: `aws ec2 modify-instance-metadata-options --instance-id ID --http-endpoint enabled`"
-	case status == http.StatusNotFound:
-		refusal.Hint = "there is no identity document either, so this is likely not EC2"
 	default:
 		return err
 	}

@@ -206,6 +206,7 @@ func TestOpenStackIsNotTakenForAQuietInstance(t *testing.T) {
 		client := tb.Client(t, aws.Provider(nil), imdstest.NewOpenStack())
 		assert.Contains(t, tb.Is(t, tb.Err(client.Instance(t.Context()))).Hint, "not EC2")
 		assert.Contains(t, tb.Is(t, tb.Err(client.Events(t.Context(), nil))).Hint, "not EC2")
+		assert.NotErrorIs(t, tb.Is(t, tb.Err(client.Get(t.Context(), "/latest/meta-data/spot/instance-action"))), imds.ErrNotFound)
 	})
 }
 

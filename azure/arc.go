@@ -32,7 +32,14 @@ func arc() *imds.Workload {
 func arcInstance(ctx context.Context, conn *imds.Conn) (imds.Instance, error) {
 	req := request("/$"+envArcMetadata+"/metadata/instance", arcVersion)
 	req.Check = nil
-	c, err := imds.Fetch(ctx, conn, req, parseCompute)
+	c, err := imds.Fetch(ctx, conn, req, func(r *imds.Response) (vm, error) {
+		var doc struct{ Compute vm }
+		err := r.JSON(&doc)
+		if err == nil && (doc.Compute.VMID == "" || doc.Compute.Name == "") {
+			err = errPartialDocument
+		}
+		return doc.Compute, err
+	})
 	return imds.Instance{
 		ID: c.VMID, Name: c.Name, Account: c.SubscriptionID, Region: c.Location,
 		ResourceID: c.ResourceID, ResourceGroup: c.ResourceGroupName,

@@ -20,6 +20,7 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/cloudmeta/cloudmeta/imds"
@@ -39,6 +40,8 @@ type Options struct {
 type provider struct {
 	vmName           string
 	instance, events *api
+	// environment is azEnvironment, once any read has seen it.
+	environment atomic.Pointer[string]
 }
 
 // Provider returns the Azure provider.
@@ -63,14 +66,15 @@ func Provider(opts *Options) imds.Provider {
 		Rate:            imds.Rate{Requests: 5, Per: time.Second},
 		CredentialsRate: imds.Rate{Requests: 20, Per: time.Second, InFlight: 5},
 
-		// The vendor's name would fit any Hyper-V guest.
+		// The vendor's name is not used, because every Hyper-V guest has it.
 		Recognize: func(d imds.DMI) bool { return d.ChassisAssetTag == "7783-7084-3265-9085-8269-3286-77" },
 		Probe:     a.probe,
 
 		SkipOnOtherClouds: true,
+		FromService:       fromService,
 
 		Source:      imds.Source{Instance: a.readInstance, Network: a.network, Tags: a.tags, UserData: a.userData, SSHKeys: a.sshKeys},
-		Credentials: credentials,
+		Credentials: a.credentials,
 		Workload:    workload(),
 		Attest:      attest,
 		Get:         a.get,
@@ -95,32 +99,38 @@ func request(path, version string) imds.Request {
 	return imds.Request{Path: path, Query: url.Values{"api-version": {version}}, Header: http.Header{"Metadata": {"true"}}, Check: check}
 }
 
-// check knows the statuses that mean the same on every path.
+// fromService goes by the body too, because not every endpoint is known to send the
+// Server header. The service's errors are JSON, and a proxy's are text or empty.
+func fromService(r *imds.Response) bool {
+	return strings.HasPrefix(r.Header.Get("Server"), "IMDS") || bytes.HasPrefix(bytes.TrimSpace(r.Body), []byte("{"))
+}
+
+// check handles the statuses that mean the same on every path.
 func check(r *imds.Response) error {
 	switch r.Status {
 	case http.StatusGone:
 		return r.Fail(imds.ErrUnavailable, "Azure gives 410 while the service is updated, for up to 70 s; allow a longer deadline")
 	case http.StatusForbidden:
-		return r.Fail(imds.ErrDenied, "likely from something in front of the service, such as a guest proxy agent or Docker Desktop")
+		return r.Fail(imds.ErrDenied, "a guest proxy agent, aad-pod-identity or Docker Desktop may be refusing it")
 	}
 	return nil
 }
 
-// probe wants a real VM ID: other clouds give 200 on this path too.
+// probe requires a real VM ID, because other clouds give 200 on this path too.
 func (p *provider) probe(ctx context.Context, conn *imds.Conn) error {
 	parse := func(r *imds.Response) (compute, error) {
-		var doc struct{ Compute compute }
-		err := r.JSON(&doc)
-		if id := doc.Compute.VMID; err == nil && (len(id) != 36 || strings.Count(id, "-") != 4) {
+		c, err := p.decodeCompute(r)
+		if err == nil && (len(c.VMID) != 36 || strings.Count(c.VMID, "-") != 4) {
 			err = errors.New("the VM ID is not a UUID")
 		}
-		return doc.Compute, err
+		return c, err
 	}
 	c, err := imds.Fetch(ctx, conn, p.instance.onlyVersion(p.instance.version), parse)
+	// Keep the document for the read that usually follows detection.
 	if err == nil && c.Name != "" {
 		_, _ = imds.Shared(ctx, conn, computeKey, computeAge, func(context.Context, *imds.Conn) (compute, error) { return c, nil })
 	}
-	// Unlike a read, a probe takes 404 on both versions for an answer.
+	// A read retries a 404 on both versions. To a probe it means that this is not Azure.
 	if errors.Is(err, errVersion) {
 		_, err = imds.Fetch(ctx, conn, p.instance.onlyVersion(p.instance.older), parse)
 	}

@@ -19,26 +19,64 @@ import (
 // identity, and none was chosen. It matches [imds.ErrDenied].
 var ErrSeveralIdentities = fmt.Errorf("%w: several identities to choose from", imds.ErrDenied)
 
-func credentials(ctx context.Context, conn *imds.Conn, opts imds.CredentialsOptions) (imds.Credentials, error) {
-	req, err := tokenRequest(opts)
-	if err != nil {
-		return imds.Credentials{}, err
+var errUnknownResource = fmt.Errorf("%w: the resource is unknown in this cloud", imds.ErrDenied)
+
+const publicResourceManager = "https://management.azure.com/"
+
+// resourceManager returns the Resource Manager of the VM's cloud, as far as that is
+// known yet.
+func (p *provider) resourceManager() string {
+	switch environment := p.environment.Load(); {
+	case environment == nil:
+	case strings.EqualFold(*environment, "AzureChinaCloud"):
+		return "https://management.chinacloudapi.cn/"
+	case strings.EqualFold(*environment, "AzureUSGovernmentCloud"):
+		return "https://management.usgovcloudapi.net/"
 	}
-	return fetchToken(ctx, conn, req, opts)
+	return publicResourceManager
+}
+
+func (p *provider) credentials(ctx context.Context, conn *imds.Conn, opts imds.CredentialsOptions) (imds.Credentials, error) {
+	tokenFor := func(scopes ...string) (imds.Credentials, error) {
+		opts := opts
+		opts.Scopes = scopes
+		req, err := tokenRequest(opts)
+		if err != nil {
+			return imds.Credentials{}, err
+		}
+		return fetchToken(ctx, conn, req, opts)
+	}
+	if len(opts.Scopes) > 0 {
+		return tokenFor(opts.Scopes...)
+	}
+	// A proxy may pass token requests alone, so the instance document is read only
+	// if the service refuses the resource.
+	resource := p.resourceManager()
+	token, err := tokenFor(resource)
+	if !errors.Is(err, errUnknownResource) {
+		return token, err
+	}
+	if _, readErr := p.compute(ctx, conn); errors.Is(readErr, imds.ErrUnavailable) {
+		return token, readErr
+	}
+	if own := p.resourceManager(); own != resource {
+		return tokenFor(own)
+	}
+	return token, err
 }
 
 // tokenRequest returns the request for the VM's service, even beside an error.
 func tokenRequest(opts imds.CredentialsOptions) (imds.Request, error) {
-	req := request("/metadata/identity/oauth2/token", identityVersion)
-	req.Check = checkToken
-	resource := "https://management.azure.com/"
+	resource := publicResourceManager
 	if len(opts.Scopes) > 0 {
 		resource = strings.TrimSuffix(opts.Scopes[0], "/.default")
 	}
+	req := request("/metadata/identity/oauth2/token", identityVersion)
+	req.Check = checkToken
 	req.Query.Set("resource", resource)
 
 	selectors := 0
-	// Some hosts ignore mi_res_id, the other name for the last.
+	// A resource ID can also be sent as mi_res_id, but some hosts ignore that.
 	for name, value := range map[string]string{"client_id": opts.ClientID, "object_id": opts.ObjectID, "msi_res_id": opts.ResourceID} {
 		if value != "" {
 			req.Query.Set(name, value)
@@ -55,7 +93,7 @@ func tokenRequest(opts imds.CredentialsOptions) (imds.Request, error) {
 }
 
 func checkToken(r *imds.Response) error {
-	// Only the prose tells the first two apart.
+	// The first two cases have the same status and code, and differ only in their message.
 	says := func(text string) bool {
 		return r.Status == http.StatusBadRequest && bytes.Contains(bytes.ToLower(r.Body), []byte(text))
 	}
@@ -64,8 +102,8 @@ func checkToken(r *imds.Response) error {
 		return r.Fail(ErrSeveralIdentities, "choose one by its client ID, object ID or resource ID")
 	case says("identity not found"):
 		return r.Fail(imds.ErrNoIdentity, "assign the managed identity to the VM or its scale set; a new one can take minutes to appear")
-	case says("invalid_resource"):
-		return r.Fail(imds.ErrDenied, "the scope must be an audience such as https://vault.azure.net/.default")
+	case says("invalid_resource"), says("aadsts500011"):
+		return r.Fail(errUnknownResource, "the scope must be an audience such as https://vault.azure.net/.default")
 	case r.Status == http.StatusNotFound:
 		return r.Fail(imds.ErrUnavailable, "Azure gives 404 here while the service is updated")
 	case r.Status >= http.StatusInternalServerError:
@@ -84,6 +122,12 @@ func parseToken(r *imds.Response, asked imds.CredentialsOptions) (imds.Credentia
 		ClientID    string `json:"client_id"`
 		ObjectID    string `json:"object_id"`
 		ResourceID  string `json:"msi_res_id"`
+	}
+	if bytes.HasPrefix(r.Body, []byte("[{")) {
+		return imds.Credentials{}, &imds.Error{
+			Err:  errors.New("a list of tokens, where one was expected"),
+			Hint: "a proxy such as aad-pod-identity is answering; choose one identity by its client ID",
+		}
 	}
 	if err := r.JSON(&doc); err != nil {
 		return imds.Credentials{}, err
@@ -131,6 +175,12 @@ func attest(ctx context.Context, conn *imds.Conn, opts imds.AttestOptions) (imds
 		}
 	}
 	req := request("/metadata/attested/document", attestedVersion)
+	req.Check = func(r *imds.Response) error {
+		if r.Status == http.StatusNotFound { // Every VM has this document.
+			return r.Fail(imds.ErrUnavailable, "the service may still be starting")
+		}
+		return check(r)
+	}
 	if opts.Nonce != "" {
 		req.Query.Set("nonce", opts.Nonce)
 	}

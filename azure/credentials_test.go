@@ -27,7 +27,8 @@ func TestTokensAreCachedByAudienceAndRefreshedAtHalfLife(t *testing.T) {
 		for range 2 {
 			for _, s := range []string{"https://vault.azure.net/.default", "https://db.example//.default", "api://a&client_id=x"} {
 				got := tb.Must(client.Credentials(t.Context(), scope(s)))(t)
-				tb.Equal(t, []time.Duration{time.Until(got.RefreshAt), time.Until(got.Expires)}, []time.Duration{12 * time.Hour, 24 * time.Hour})
+				tb.Equal(t, time.Until(got.RefreshAt), 12*time.Hour)
+				tb.Equal(t, time.Until(got.Expires), 24*time.Hour)
 			}
 		}
 		var resources []string
@@ -44,7 +45,8 @@ func TestExpiryComesFromExpiresOn(t *testing.T) {
 		run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
 			tb.Serve(server, tokenPath, `{"access_token":"t","expires_in":"86399","refresh_in":"600","expires_on":`+value+`}`)
 			got := tb.Must(client.Credentials(t.Context(), nil))(t)
-			tb.Equal(t, []time.Time{got.Expires, got.RefreshAt}, []time.Time{want, time.Now().Add(10 * time.Minute)})
+			tb.Equal(t, got.Expires, want)
+			tb.Equal(t, got.RefreshAt, time.Now().Add(10*time.Minute))
 		})
 	}
 	run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
@@ -145,5 +147,52 @@ func TestACutOffRefusalIsAskedForAgain(t *testing.T) {
 		server.Update(func(m *imdstest.Machine) { m.Identities = nil })
 		server.Inject(imdstest.Fault{Effect: imdstest.CutOff(), Count: 1})
 		tb.Is(t, tb.Err(client.Credentials(t.Context(), nil)), imds.ErrNoIdentity)
+	})
+}
+
+func TestTheDefaultScopeIsTheOwnCloudsResourceManager(t *testing.T) {
+	for _, tc := range []struct {
+		environment  string
+		readInstance bool
+		want         []string // the resources asked for, in order
+	}{
+		{environment: "AzurePublicCloud", want: []string{"https://management.azure.com/"}},
+		{environment: "AzureChinaCloud", want: []string{"https://management.azure.com/", "https://management.chinacloudapi.cn/"}},
+		{environment: "AzureChinaCloud", readInstance: true, want: []string{"https://management.chinacloudapi.cn/"}},
+		{environment: "AZUREUSGOVERNMENTCLOUD", readInstance: true, want: []string{"https://management.usgovcloudapi.net/"}},
+	} {
+		run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+			server.Update(func(m *imdstest.Machine) { m.Azure.Environment = tc.environment })
+			if tc.readInstance {
+				tb.Must(client.Instance(t.Context()))(t)
+			}
+			tb.Must(client.Credentials(t.Context(), nil))(t)
+			var got []string
+			for _, r := range tb.Requests(server, tokenPath) {
+				got = append(got, r.Query.Get("resource"))
+			}
+			tb.Equal(t, got, tc.want)
+		})
+	}
+}
+
+func TestAChosenScopeIsNeverReplaced(t *testing.T) {
+	run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+		server.Update(func(m *imdstest.Machine) { m.Azure.Environment = "AzureChinaCloud" })
+		tb.Is(t, tb.Err(client.Credentials(t.Context(), scope("https://management.azure.com/.default"))), imds.ErrDenied)
+	})
+}
+
+func TestATokenNeedsNoOtherPath(t *testing.T) {
+	run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+		server.Inject(imdstest.Fault{Effect: imdstest.Hang(), Path: instancePath})
+		tb.Takes(t, 0, 0, func() { tb.Must(client.Credentials(t.Context(), nil))(t) })
+	})
+}
+
+func TestAListOfTokensNamesTheProxy(t *testing.T) {
+	run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+		tb.Serve(server, tokenPath, `[{"access_token":"a"},{"access_token":"b"}]`)
+		assert.Contains(t, tb.Is(t, tb.Err(client.Credentials(t.Context(), nil)), imds.ErrMalformed).Hint, "aad-pod-identity")
 	})
 }

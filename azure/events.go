@@ -52,6 +52,12 @@ func (p *provider) ownName(ctx context.Context, conn *imds.Conn) (string, error)
 	}
 	return imds.Shared(ctx, conn, "name", -1, func(ctx context.Context, conn *imds.Conn) (string, error) {
 		c, err := p.compute(ctx, conn)
+		var refusal *imds.Error
+		if errors.Is(err, imds.ErrDenied) && errors.As(err, &refusal) {
+			withHint := *refusal
+			withHint.Hint = "events are matched by the VM's name; if a proxy hides it, set azure.Options.VMName"
+			return "", &withHint
+		}
 		return c.Name, err
 	})
 }

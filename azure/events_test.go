@@ -35,33 +35,43 @@ func TestWhatAListMeans(t *testing.T) {
 	list := func(eventType, rest string) string {
 		return `{"Events":[{"EventId":"e","EventType":"` + eventType + `","Resources":["web_37"]` + rest + `}]}`
 	}
+	type brief struct {
+		Kind                     imds.EventKind
+		TimeKnown, DurationKnown bool
+	}
 	for _, tc := range []struct {
-		body, want string
-		err        error
+		body    string
+		want    []brief
+		wantErr error
 	}{
-		{`{"DocumentIncarnation":1,"Events":[]}`, "", nil},
-		{list("Preempt", `,"NotBefore":"2026-03-03T09:15:30Z","DurationInSeconds":0`), "preempt time:true duration:true", nil},
-		{list("Terminate", `,"NotBefore":"soon","DurationInSeconds":-1`), "terminate time:false duration:false", nil},
-		{list("Reboot", `,"NotBefore":{},"Description":5`), "reboot time:false duration:false", nil},
-		{list("Redeploy", ""), "redeploy time:false duration:false", nil},
-		{list("SpotRebalanceRecommendation", ""), "advisory time:false duration:false", nil},
-		{list("Teleport", ""), "other time:false duration:false", nil},
-		{`{"Events":[{"EventId":"e","EventType":"Preempt","Resources":["web_3","web_370","web000011"]}]}`, "", nil},
-		{`{"Events":[{"EventId":"e","EventType":"Preempt"}]}`, "", imds.ErrMalformed},
-		{`{"Events":[{"EventId":"e","EventType":"Preempt","Resources":[]}]}`, "", imds.ErrMalformed},
-		{`{"DocumentIncarnation":1}`, "", imds.ErrMalformed},
-		{`{"error":"Too many requests"}`, "", imds.ErrMalformed},
-		{``, "", imds.ErrMalformed},
+		{body: `{"DocumentIncarnation":1,"Events":[]}`},
+		{
+			body: list("Preempt", `,"NotBefore":"2026-03-03T09:15:30Z","DurationInSeconds":0`),
+			want: []brief{{Kind: imds.KindPreempt, TimeKnown: true, DurationKnown: true}},
+		},
+		{body: list("Terminate", `,"NotBefore":"soon","DurationInSeconds":-1`), want: []brief{{Kind: imds.KindTerminate}}},
+		{body: list("Reboot", `,"NotBefore":{},"Description":5`), want: []brief{{Kind: imds.KindReboot}}},
+		{body: list("Redeploy", ""), want: []brief{{Kind: imds.KindRedeploy}}},
+		{body: list("SpotRebalanceRecommendation", ""), want: []brief{{Kind: imds.KindAdvisory}}},
+		{body: list("Teleport", ""), want: []brief{{Kind: imds.KindOther}}},
+		{body: `{"Events":[{"EventId":"e","EventType":"Preempt","Resources":["web_3","web_370","web000011"]}]}`},
+		{body: `{"Events":[{"EventId":"e","EventType":"Preempt"}]}`, wantErr: imds.ErrMalformed},
+		{body: `{"Events":[{"EventId":"e","EventType":"Preempt","Resources":[]}]}`, wantErr: imds.ErrMalformed},
+		{body: `{"DocumentIncarnation":1}`, wantErr: imds.ErrMalformed},
+		{body: `{"error":"Too many requests"}`, wantErr: imds.ErrMalformed},
+		{body: ``, wantErr: imds.ErrMalformed},
 	} {
-		run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
-			tb.Serve(server, eventsPath, tc.body)
-			events, err := client.Events(t.Context(), nil)
-			got := ""
-			for _, e := range events {
-				got += fmt.Sprintf("%s time:%t duration:%t", e.Kind, !e.NotBefore.IsZero(), e.DurationKnown)
-			}
-			tb.Equal(t, got, tc.want)
-			tb.Equal(t, err, tc.err)
+		t.Run(tc.body, func(t *testing.T) {
+			run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+				tb.Serve(server, eventsPath, tc.body)
+				events, err := client.Events(t.Context(), nil)
+				var got []brief
+				for _, e := range events {
+					got = append(got, brief{Kind: e.Kind, TimeKnown: !e.NotBefore.IsZero(), DurationKnown: e.DurationKnown})
+				}
+				tb.Equal(t, got, tc.want)
+				tb.Equal(t, err, tc.wantErr)
+			})
 		})
 	}
 }
@@ -74,7 +84,10 @@ func TestAFreezeIsScheduledThenStartedThenGone(t *testing.T) {
 			tb.Must(server.Publish(imdstest.Event{ID: "f", Code: "Freeze", Started: started}))(t)
 			time.Sleep(2 * time.Second)
 			e := watch.Last(t).Pending[0]
-			tb.Equal(t, []bool{e.Started, e.NotBefore.IsZero(), e.Approvable, e.Kind.Disruptive()}, []bool{started, started, !started, false})
+			tb.Equal(t, e.Started, started)
+			tb.Equal(t, e.NotBefore.IsZero(), started)
+			tb.Equal(t, e.Approvable, !started)
+			assert.False(t, e.Kind.Disruptive())
 		}
 		server.Withdraw("f")
 		time.Sleep(2 * time.Second)
@@ -101,7 +114,8 @@ func TestWhileOurNameIsUnknownSoIsTheState(t *testing.T) {
 		tb.Must(server.Publish(imdstest.Event{Code: "Preempt", Resources: []string{"chosen"}}))(t)
 		tb.Equal(t, tb.Watch(t, client, nil).History(), []string{"+Preempt"})
 		all := tb.Must(client.Events(t.Context(), &imds.EventsOptions{Foreign: true}))(t)
-		tb.Equal(t, []bool{all[0].Foreign, all[1].Foreign}, []bool{true, false})
+		assert.True(t, all[0].Foreign)
+		assert.False(t, all[1].Foreign)
 	})
 }
 
@@ -217,4 +231,11 @@ func TestWhoStartedAnEvent(t *testing.T) {
 			tb.Equal(t, tb.Must(client.Events(t.Context(), nil))(t)[0].Initiator, want)
 		})
 	}
+}
+
+func TestAProxyThatHidesOurNameIsExplained(t *testing.T) {
+	run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+		server.Inject(imdstest.Fault{Effect: imdstest.Proxy(403), Path: instancePath})
+		assert.Contains(t, tb.Is(t, tb.Err(client.Events(t.Context(), nil)), imds.ErrDenied).Hint, "VMName")
+	})
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/cloudmeta/cloudmeta/imds"
 	"github.com/cloudmeta/cloudmeta/imds/imdstest"
 	"github.com/cloudmeta/cloudmeta/internal/chaos/fuzzbed"
+	tb "github.com/cloudmeta/cloudmeta/internal/testbed"
 )
 
 var fuzzCloud = fuzzbed.Cloud{
@@ -55,7 +56,7 @@ func FuzzEvents(f *testing.F) {
 
 func FuzzReads(f *testing.F) {
 	const document = `{"compute":{"vmId":"7d1c0b52","name":"web_37","zone":2,"resourceId":"/subscriptions/S/x","subscriptionId":"S","userData":"Q0FOQVJZ",` +
-		`"tagsList":[{"name":"a","value":"CANARY"}],"publicKeys":[{"keyData":"ssh-rsa AAAA\r\n"}]},` +
+		`"tagsList":[{"name":"a","value":"CANARY"}],"publicKeys":[{"keyData":"` + tb.SSHKey + `\r\n"}]},` +
 		`"network":{"interface":[{"macAddress":"000D3A11AA22","ipv4":{"ipAddress":[{"privateIpAddress":"10.2.0.7","publicIpAddress":""}]},` +
 		`"ipv6":{"ipAddress":[{"privateIpAddress":"2001:db8::7"}]}}]}}`
 	const token = `{"access_token":"CANARY","expires_on":"946771200","refresh_in":43200,"client_id":"c"}`

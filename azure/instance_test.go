@@ -2,7 +2,10 @@ package azure_test
 
 import (
 	"encoding/base64"
+	"encoding/json"
 	"errors"
+	"slices"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -56,7 +59,9 @@ func TestWithoutAZoneKubernetesTakesTheFaultDomain(t *testing.T) {
 	run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
 		server.Update(func(m *imdstest.Machine) { m.Zone, m.Azure.FaultDomain = "", 3 })
 		got := tb.Must(client.Instance(t.Context()))(t)
-		tb.Equal(t, []string{got.Zone, got.Kubernetes.Zone, got.ScaleSet}, []string{"", "3", "web"})
+		tb.Equal(t, got.Zone, "")
+		tb.Equal(t, got.Kubernetes.Zone, "3")
+		tb.Equal(t, got.ScaleSet, "web")
 		assert.Contains(t, got.Kubernetes.ProviderID, "/virtualMachineScaleSets/web/virtualMachines/37")
 	})
 }
@@ -169,10 +174,11 @@ func TestAddressesOfSeveralInterfaces(t *testing.T) {
 func TestAPartialDocumentIsRetriedAndNotCached(t *testing.T) {
 	const good = `{"ipv4":{"ipAddress":[{"privateIpAddress":"10.0.0.1"}]}}`
 	for body, learned := range map[string][]string{
-		`{"compute":{"vmId":"x","name":"y"}}`:                                          nil,
-		`{"network":{"interface":[]}}`:                                                 nil,
-		`{"network":{"interface":[{"ipv4":{"ipAddress":[{"privateIpAddress":""}]}}]}}`: nil,
-		`{"network":{"interface":[` + good + `,{"ipv4":{"ipAddress":[]}}]}}`:           {"10.0.0.1*"},
+		`{"compute":{"vmId":"x","name":"y"}}`:                                                       nil,
+		`{"network":{"interface":[{"ipv4":{"ipAddress":[]}}]}}`:                                     nil,
+		`{"network":{"interface":[]}}`:                                                              nil,
+		`{"network":{"interface":[{"ipv4":{"ipAddress":[{"privateIpAddress":""}]}}]}}`:              nil,
+		`{"network":{"interface":[` + good + `,{"ipv4":{"ipAddress":[{"privateIpAddress":""}]}}]}}`: {"10.0.0.1*"},
 	} {
 		run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
 			server.Inject(imdstest.Fault{Effect: imdstest.Respond(200, body), For: 4 * time.Second})
@@ -215,5 +221,72 @@ func TestGetAddsWhatTheServiceRequires(t *testing.T) {
 			assert.Contains(t, string(tb.Must(client.Get(t.Context(), path))(t)), want)
 		}
 		assert.Contains(t, tb.Is(t, tb.Err(client.Get(t.Context(), instancePath+"?api-version=2021-02-01"))).Hint, "leave the query out")
+	})
+}
+
+func TestAnInterfaceMayHaveNoAddress(t *testing.T) {
+	for _, position := range []int{0, 1} { // Azure does not promise an order.
+		run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+			server.Update(func(m *imdstest.Machine) {
+				m.Interfaces = slices.Insert(m.Interfaces, position, imdstest.Interface{MAC: "00:0d:3a:00:00:02"})
+			})
+			tb.Takes(t, 0, 0, func() {
+				got := tb.Must(client.Network(t.Context()))(t)
+				tb.Equal(t, tb.Addresses(got), []string{"10.2.0.7*", "203.0.113.7^"})
+				assert.Contains(t, tb.NodeAddresses(got), "InternalIP=10.2.0.7")
+			})
+		})
+	}
+}
+
+func TestAGeneratedKeyIsUnwrapped(t *testing.T) {
+	// An RSA key of 2,048 bits, whose modulus is made up.
+	rsa := "ssh-rsa AAAAB3NzaC1yc2EAAAADAQABAAABAQ" + strings.Repeat("C", 342) + " generated-by-azure"
+	run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+		keys := []string{rsa, tb.SSHKey + " " + strings.Repeat("a long comment,", 9)}
+		server.Update(func(m *imdstest.Machine) { m.SSHKeys, m.Azure.WrapSSHKeys = keys, true })
+		assert.Contains(t, string(tb.Must(client.Get(t.Context(), instancePath))(t)), rsa[:64]+`\r\n`)
+		tb.Equal(t, tb.Must(client.SSHKeys(t.Context()))(t), keys)
+	})
+}
+
+func TestTwoKeysInOneFieldStayApart(t *testing.T) {
+	run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+		keys := []string{tb.SSHKey + " a", tb.SSHKey + " b"}
+		server.Update(func(m *imdstest.Machine) { m.SSHKeys = []string{strings.Join(keys, "\r\n")} })
+		tb.Equal(t, tb.Must(client.SSHKeys(t.Context()))(t), keys)
+	})
+}
+
+func TestABadFieldFailsOnlyTheReadThatNeedsIt(t *testing.T) {
+	for field, failing := range map[string]string{"storageProfile": "instance", "tagsList": "tags", "userData": "user data", "publicKeys": "keys"} {
+		run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+			var doc map[string]map[string]any
+			assert.NoError(t, json.Unmarshal(tb.Must(client.Get(t.Context(), instancePath))(t), &doc))
+			doc["compute"][field] = 7
+			tb.Serve(server, instancePath, string(tb.Must(json.Marshal(doc))(t)))
+			for read, err := range map[string]error{
+				"instance":  tb.Err(client.Instance(t.Context())),
+				"tags":      tb.Err(client.Tags(t.Context())),
+				"user data": tb.Err(client.UserData(t.Context())),
+				"keys":      tb.Err(client.SSHKeys(t.Context())),
+				"network":   tb.Err(client.Network(t.Context())),
+				"events":    tb.Err(client.Events(t.Context(), nil)),
+			} {
+				if read == failing {
+					assert.ErrorIs(t, err, imds.ErrMalformed, read)
+				} else {
+					assert.NoError(t, err, "%s, with a bad %s", read, field)
+				}
+			}
+		})
+	}
+}
+
+func TestAPartialDocumentDoesNotSayThatThereIsNothing(t *testing.T) {
+	run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+		tb.Serve(server, instancePath, `{"compute":{"vmId":"7d1c","name":"web_37"}}`)
+		tb.Is(t, tb.Err(client.SSHKeys(t.Context())), imds.ErrMalformed)
+		tb.Is(t, tb.Err(client.UserData(t.Context())), imds.ErrMalformed)
 	})
 }

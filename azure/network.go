@@ -23,6 +23,8 @@ type nic struct {
 	mappings []mapping
 }
 
+func (n nic) hasAddress() bool { return len(n.mappings) > 0 }
+
 type topology struct {
 	nodeName string
 	nics     []nic
@@ -47,9 +49,9 @@ func (p *provider) network(ctx context.Context, conn *imds.Conn, found func(imds
 	// unknown, which is not the same as none.
 	req := request("/metadata/loadbalancer", loadBalancerVersion)
 	req.Check = func(r *imds.Response) error {
-		switch prose := string(r.Body); {
-		case r.Status == http.StatusNotFound && (strings.Contains(prose, "not available") || strings.Contains(prose, "not currently available")):
-			return r.Fail(imds.ErrUnavailable, "") // it is still coming up, which only the prose tells
+		switch message := string(r.Body); {
+		case r.Status == http.StatusNotFound && (strings.Contains(message, "not available") || strings.Contains(message, "not currently available")):
+			return r.Fail(imds.ErrUnavailable, "") // Only the message shows that the endpoint is still starting.
 		case isVersionError(r):
 			return imds.ErrNotFound
 		}
@@ -75,7 +77,7 @@ func parseTopology(r *imds.Response) (topology, error) {
 		IPAddress []struct{ PrivateIPAddress, PublicIPAddress string }
 	}
 	var doc struct {
-		Compute compute
+		Compute struct{ OSProfile struct{ ComputerName scalar } }
 		Network struct {
 			Interface []struct {
 				MACAddress string
@@ -88,10 +90,7 @@ func parseTopology(r *imds.Response) (topology, error) {
 		return topology{}, err
 	}
 	partial := errors.New("a partial document, with addresses missing")
-	if len(doc.Network.Interface) == 0 {
-		return topology{}, partial
-	}
-	t := topology{nodeName: strings.ToLower(doc.Compute.OSProfile.ComputerName)}
+	t := topology{nodeName: strings.ToLower(string(doc.Compute.OSProfile.ComputerName))}
 	for _, entry := range doc.Network.Interface {
 		var n nic
 		if mac, err := hex.DecodeString(entry.MACAddress); err == nil {
@@ -106,10 +105,11 @@ func parseTopology(r *imds.Response) (topology, error) {
 				n.mappings = append(n.mappings, m)
 			}
 		}
-		if len(n.mappings) == 0 {
-			err = partial
-		}
 		t.nics = append(t.nics, n)
+	}
+	// A further interface can have no address for good, but the VM has at least one.
+	if !slices.ContainsFunc(t.nics, nic.hasAddress) {
+		err = partial
 	}
 	return t, err
 }
@@ -160,14 +160,14 @@ func (t topology) addresses() []imds.Address {
 	return addresses
 }
 
-// nodeAddresses takes the first of each family on the first interface. With
-// Azure CNI the others belong to pods.
+// nodeAddresses takes the first of each family on the first interface that has
+// any. With Azure CNI the others belong to pods.
 func (t topology) nodeAddresses() []imds.NodeAddress {
 	var addresses []imds.NodeAddress
 	if t.nodeName != "" {
 		addresses = append(addresses, imds.NodeAddress{Type: imds.NodeHostname, Address: t.nodeName})
 	}
-	mappings := t.nics[0].mappings
+	mappings := t.nics[slices.IndexFunc(t.nics, nic.hasAddress)].mappings
 	for _, is4 := range [...]bool{true, false} {
 		i := slices.IndexFunc(mappings, func(m mapping) bool { return m.private.Is4() == is4 })
 		if i < 0 {

@@ -16,8 +16,8 @@ import (
 // tried again.
 const steppedDownFor = 10 * time.Minute
 
-// An api is a path with a pinned version, and one to step down to where that has
-// not been rolled out. An unknown newer version is never adopted.
+// An api is a path with a pinned version, and an older one for hosts that do not
+// have the pinned one yet. An unknown newer version is never adopted.
 type api struct {
 	path, version, older string
 	steppedDown          atomic.Pointer[time.Time]
@@ -93,7 +93,7 @@ func fetchVersioned[T any](ctx context.Context, conn *imds.Conn, a *api, parse f
 		return value, nil
 	}
 	// A service that was starting would have refused the pinned version too. The
-	// older one says less, so ask once more before settling for it.
+	// older one has fewer fields, so try the pinned one again before using it.
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
 	better, err := imds.Fetch(ctx, conn, a.onlyVersion(a.version), parse)

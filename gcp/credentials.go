@@ -18,8 +18,8 @@ import (
 	"github.com/cloudmeta/cloudmeta/imds/kit"
 )
 
-// refreshAhead is inside the last four or five minutes, before which the server
-// only hands out the same token again.
+// refreshAhead is how long before a token expires the next is asked for. The server
+// repeats the same token until only four or five minutes remain.
 const refreshAhead = 225 * time.Second
 
 var errAccountName = fmt.Errorf("%w: on GCP an identity is chosen by its service account's email address", imds.ErrInvalid)
@@ -55,6 +55,10 @@ func credentials(ctx context.Context, conn *imds.Conn, opts imds.CredentialsOpti
 		req.Query.Del("enforce_scopes")
 		token, err = fetch(ctx, conn, req, parseToken)
 	}
+	var refusal *imds.Error
+	if errors.As(err, &refusal) && refusal.Status == http.StatusBadRequest && req.Query.Has("enforce_scopes") {
+		refusal.Hint = cmp.Or(refusal.Hint, "each scope must be among the VM's own access scopes; ask for none to get them all")
+	}
 	token.Identity = account
 	return token, err
 }
@@ -88,7 +92,7 @@ func attest(ctx context.Context, conn *imds.Conn, opts imds.AttestOptions) (imds
 	case opts.Format != "" && opts.Format != format:
 		return imds.Attestation{}, fmt.Errorf("%w: no format %q; GCP has %q", imds.ErrInvalid, opts.Format, format)
 	}
-	// Only the full form names the VM.
+	// Only the full format names the VM.
 	req := accountRequest(account, "identity", url.Values{"audience": {opts.Audience}, "format": {"full"}})
 	return fetch(ctx, conn, req, func(r *imds.Response) (imds.Attestation, error) {
 		parts := strings.Split(strings.TrimSpace(string(r.Body)), ".")

@@ -19,6 +19,7 @@ func TestScopesAndAccounts(t *testing.T) {
 	run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
 		const account = "other@demo.iam.gserviceaccount.com"
 		server.Update(func(m *imdstest.Machine) { m.Identities = append(m.Identities, imdstest.Identity{Name: account}) })
+		server.Update(func(m *imdstest.Machine) { m.GCP.Scopes = []string{"a", "b&c"} })
 		tb.Must(client.Credentials(t.Context(), &imds.CredentialsOptions{ServiceAccount: account, Scopes: []string{"a", "b&c"}}))(t)
 		sent := server.Requests()[0]
 		assert.Contains(t, sent.Path, "/"+account+"/token")
@@ -96,5 +97,28 @@ func TestAttestForAChosenServiceAccount(t *testing.T) {
 		assert.Contains(t, string(claims), other)
 		tb.Is(t, tb.Err(attest("nobody@demo.iam.gserviceaccount.com")), imds.ErrNoIdentity)
 		tb.Is(t, tb.Err(attest("a/b")), imds.ErrInvalid)
+	})
+}
+
+func TestAScopeThatTheVMLacksIsExplained(t *testing.T) {
+	run(t, func(t *testing.T, client *imds.Client, _ *imdstest.Server) {
+		opts := &imds.CredentialsOptions{Scopes: []string{"https://www.googleapis.com/auth/drive"}}
+		assert.Contains(t, tb.Is(t, tb.Err(client.Credentials(t.Context(), opts)), imds.ErrDenied).Hint, "access scopes")
+	})
+}
+
+func TestAnEmpty404EverywhereIsNotAMissingAccount(t *testing.T) {
+	run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+		server.Inject(imdstest.Fault{Effect: imdstest.Respond(404, "")})
+		e := tb.Is(t, tb.Err(client.Credentials(t.Context(), nil)), imds.ErrDenied)
+		assert.NotErrorIs(t, e, imds.ErrNoIdentity)
+		assert.Contains(t, e.Hint, "sidecar")
+	})
+}
+
+func TestAPodCanStillHaveNoAccount(t *testing.T) {
+	run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+		server.Update(func(m *imdstest.Machine) { m.GCP.WorkloadIdentity, m.Identities = true, nil })
+		tb.Is(t, tb.Err(client.Credentials(t.Context(), nil)), imds.ErrNoIdentity)
 	})
 }

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/cloudmeta/cloudmeta/imds"
+	"github.com/cloudmeta/cloudmeta/imds/kit"
 )
 
 // The names of the event feeds, which are the keys that they read.
@@ -60,7 +61,7 @@ func (s signal) wait(ctx context.Context, conn *imds.Conn, etag string) ([]imds.
 		"timeout_sec":     {strconv.Itoa(int(s.hold.Seconds()))},
 	}
 	maps.Copy(req.Query, s.request.Query)
-	// The server should be the one to end the poll: waits that are cut off pile up there.
+	// Give the server time to end the poll, because it keeps abandoned ones open.
 	ctx, cancel := context.WithTimeout(ctx, s.hold+5*time.Second)
 	defer cancel()
 	return s.read(ctx, conn, req)
@@ -75,6 +76,12 @@ func (s signal) read(ctx context.Context, conn *imds.Conn, req imds.Request) (_ 
 		events, err := s.parse(r)
 		return state{events, r.Header.Get("ETag")}, err
 	})
+	if kit.Status(err) == http.StatusMovedPermanently && !strings.HasSuffix(req.Path, "/") {
+		// Some servers keep upcoming-maintenance as a directory.
+		dir := imds.Request{Path: req.Path + "/", Query: recursive(), Header: req.Header, Check: req.Check}
+		maps.Copy(dir.Query, req.Query)
+		return s.read(ctx, conn, dir)
+	}
 	if errors.Is(err, errIdle) {
 		err = nil
 	}
@@ -119,7 +126,8 @@ func eventID(prefix, constant string) string {
 
 var errIdle = fmt.Errorf("%w: no maintenance is planned", imds.ErrNotFound)
 
-// checkUpcoming knows the 503 that is this key's steady state, and no failure.
+// checkUpcoming recognizes the 503 that this key gives until maintenance is first
+// planned, which is no failure.
 func checkUpcoming(r *imds.Response) error {
 	if r.Status == http.StatusServiceUnavailable && saysNoNotifications(r) {
 		return errIdle
@@ -131,9 +139,9 @@ func saysNoNotifications(r *imds.Response) bool {
 	return bytes.Contains(bytes.ToLower(r.Body), []byte("no notifications"))
 }
 
-// looseFields reads a JSON object's scalars as text, by names in lower case and
+// normalizedFields reads a JSON object's scalars as text, by names in lower case and
 // without underscores. Google's own pages disagree on both spelling and types.
-func looseFields(r *imds.Response) (map[string]string, error) {
+func normalizedFields(r *imds.Response) (map[string]string, error) {
 	var doc map[string]any
 	if err := r.JSON(&doc); err != nil {
 		return nil, err
@@ -142,7 +150,7 @@ func looseFields(r *imds.Response) (map[string]string, error) {
 		return nil, r.Fail(imds.ErrMalformed, "")
 	}
 	fields := make(map[string]string, len(doc))
-	for _, written := range slices.Sorted(maps.Keys(doc)) { // so that a clash ends the same way each time
+	for _, written := range slices.Sorted(maps.Keys(doc)) { // If two spellings clash, the same one always wins.
 		name := strings.ToLower(strings.ReplaceAll(strings.ReplaceAll(written, "_", ""), "-", ""))
 		switch value := doc[written].(type) {
 		case string:
@@ -158,7 +166,7 @@ func parseUpcoming(r *imds.Response) ([]imds.Event, error) {
 	if string(bytes.Trim(r.Body, "\" \r\n")) == "NONE" {
 		return nil, nil
 	}
-	fields, err := looseFields(r)
+	fields, err := normalizedFields(r)
 	kind, status, start := cmp.Or(fields["maintenancetype"], fields["type"]), fields["maintenancestatus"], fields["windowstarttime"]
 	switch {
 	case kind == "NONE" || err != nil && saysNoNotifications(r):
@@ -166,6 +174,9 @@ func parseUpcoming(r *imds.Response) ([]imds.Event, error) {
 	case err != nil:
 		return nil, err
 	case kind == "" && status == "" && start == "":
+		if _, blank := fields["maintenancestatus"]; blank { // An idle directory has the keys, with no values.
+			return nil, nil
+		}
 		return nil, errors.New("not a maintenance notice")
 	}
 	return []imds.Event{{
@@ -176,9 +187,10 @@ func parseUpcoming(r *imds.Response) ([]imds.Event, error) {
 }
 
 func parseShutdown(r *imds.Response) ([]imds.Event, error) {
-	fields, err := looseFields(r)
-	state, target := fields["stopstate"], fields["targetstate"]
-	if len(fields) > 0 && state == "" {
+	fields, err := normalizedFields(r)
+	state, hasState := fields["stopstate"]
+	target := fields["targetstate"]
+	if len(fields) > 0 && !hasState {
 		return nil, errors.New("no stop state")
 	}
 	// The idle form is not documented, so only the two known states count.

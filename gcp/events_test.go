@@ -1,9 +1,10 @@
 package gcp_test
 
 import (
-	"fmt"
 	"testing"
 	"time"
+
+	"github.com/stretchr/testify/assert"
 
 	"github.com/cloudmeta/cloudmeta/gcp"
 	"github.com/cloudmeta/cloudmeta/imds"
@@ -12,43 +13,99 @@ import (
 )
 
 func TestEachFeedsAnswers(t *testing.T) {
-	const upcoming, shutdown = "upcoming-maintenance", "shutdown-details"
+	const preempted, maintenance, upcoming, shutdown = "instance/preempted", "maintenance-event", "upcoming-maintenance", "shutdown-details"
+	type brief struct {
+		ID        string
+		Kind      imds.EventKind
+		NotBefore time.Time
+		IssuedAt  time.Time
+		Started   bool
+	}
+	ten := time.Date(2030, 3, 4, 10, 0, 0, 0, time.UTC)
 	for _, tc := range []struct {
-		key, body, want string
-		err             error
+		key, body string
+		want      []brief
+		wantErr   error
 	}{
-		{"instance/preempted", "TRUE", "preempted preempt 00:00:00 false", nil},
-		{"instance/preempted", "MAYBE", "", imds.ErrMalformed},
-		{"maintenance-event", "REBOOT_FOR_FUN", "reboot-for-fun other 00:00:00 false", nil},
-		{"maintenance-event", "Service Unavailable", "", imds.ErrMalformed},
-		{upcoming, "NONE", "", nil},
-		{upcoming, `{"type":"NONE"}`, "", nil},
-		{upcoming, `{"maintenanceType":"SCHEDULED","maintenanceStatus":"PENDING","canReschedule":"true","windowStartTime":"2030-03-04T10:00:00Z"}`,
-			"upcoming-maintenance advisory 10:00:00 false", nil},
-		{upcoming, `{"type":"UNSCHEDULED","maintenance_status":"ONGOING","can_reschedule":false,"window_start_time":"2030-03-04T11:00:00+00:00"}`,
-			"upcoming-maintenance advisory 11:00:00 true", nil},
-		{upcoming, `{"error":"oops"}`, "", imds.ErrMalformed},
-		{shutdown, `{"stopState":"UNSPECIFIED"}`, "", nil},
-		{shutdown, `{"stopState":"PENDING_STOP","targetState":"DELETED","maxDuration":"600","requestTimestamp":"2030-03-04T10:00:00Z"}`,
-			"shutdown-deleted terminate 10:10:00 false", nil},
-		{shutdown, `{"stopState":"PENDING_STOP","targetState":"STOPPED","maxDuration":60,"requestTimestamp":"2030-03-04T10:00:00Z"}`,
-			"shutdown-stopped stop 10:01:00 false", nil},
-		{shutdown, `{"stopState":"STOPPING","targetState":"STOPPED"}`, "shutdown-stopped stop 00:00:00 true", nil},
-		{shutdown, `{"message":"oops"}`, "", imds.ErrMalformed},
-		{"maintenance-event", "ERROR", "", imds.ErrMalformed},
-		{shutdown, `{"error":"oops"}`, "", imds.ErrMalformed},
+		{key: preempted, body: "TRUE", want: []brief{{ID: "preempted", Kind: imds.KindPreempt}}},
+		{key: preempted, body: "MAYBE", wantErr: imds.ErrMalformed},
+
+		{key: maintenance, body: "REBOOT_FOR_FUN", want: []brief{{ID: "reboot-for-fun", Kind: imds.KindOther}}},
+		{key: maintenance, body: "Service Unavailable", wantErr: imds.ErrMalformed},
+		{key: maintenance, body: "ERROR", wantErr: imds.ErrMalformed},
+
+		{key: upcoming, body: "NONE"},
+		{key: upcoming, body: `{"type":"NONE"}`},
+		{
+			key:  upcoming,
+			body: `{"maintenanceType":"SCHEDULED","maintenanceStatus":"PENDING","canReschedule":"true","windowStartTime":"2030-03-04T10:00:00Z"}`,
+			want: []brief{{ID: "upcoming-maintenance", Kind: imds.KindAdvisory, NotBefore: ten}},
+		},
+		{
+			key:  upcoming,
+			body: `{"type":"UNSCHEDULED","maintenance_status":"ONGOING","can_reschedule":false,"window_start_time":"2030-03-04T11:00:00+00:00"}`,
+			want: []brief{{ID: "upcoming-maintenance", Kind: imds.KindAdvisory, NotBefore: ten.Add(time.Hour), Started: true}},
+		},
+		{key: upcoming, body: `{"error":"oops"}`, wantErr: imds.ErrMalformed},
+
+		{key: shutdown, body: `{"stopState":"UNSPECIFIED"}`},
+		{
+			key:  shutdown,
+			body: `{"stopState":"PENDING_STOP","targetState":"DELETED","maxDuration":"600","requestTimestamp":"2030-03-04T10:00:00Z"}`,
+			want: []brief{{ID: "shutdown-deleted", Kind: imds.KindTerminate, IssuedAt: ten, NotBefore: ten.Add(10 * time.Minute)}},
+		},
+		{
+			key:  shutdown,
+			body: `{"stopState":"PENDING_STOP","targetState":"STOPPED","maxDuration":60,"requestTimestamp":"2030-03-04T10:00:00Z"}`,
+			want: []brief{{ID: "shutdown-stopped", Kind: imds.KindStop, IssuedAt: ten, NotBefore: ten.Add(time.Minute)}},
+		},
+		{key: shutdown, body: `{"stopState":"STOPPING","targetState":"STOPPED"}`, want: []brief{{ID: "shutdown-stopped", Kind: imds.KindStop, Started: true}}},
+		{key: shutdown, body: `{"stopState":"","targetState":""}`},
+		{key: shutdown, body: `{"message":"oops"}`, wantErr: imds.ErrMalformed},
+		{key: shutdown, body: `{"error":"oops"}`, wantErr: imds.ErrMalformed},
 	} {
-		run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
-			tb.Serve(server, tc.key, tc.body)
-			events, err := client.Events(t.Context(), nil)
-			got := ""
-			for _, e := range events {
-				got += fmt.Sprint(e.ID, " ", e.Kind, " ", e.NotBefore.Format(time.TimeOnly), " ", e.Started)
-			}
-			tb.Equal(t, got, tc.want)
-			tb.Equal(t, err, tc.err)
+		t.Run(tc.body, func(t *testing.T) {
+			run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+				tb.Serve(server, tc.key, tc.body)
+				events, err := client.Events(t.Context(), nil)
+				var got []brief
+				for _, e := range events {
+					got = append(got, brief{ID: e.ID, Kind: e.Kind, NotBefore: e.NotBefore, IssuedAt: e.IssuedAt, Started: e.Started})
+				}
+				tb.Equal(t, got, tc.want)
+				tb.Equal(t, err, tc.wantErr)
+			})
 		})
 	}
+}
+
+func TestUpcomingMaintenanceMayBeADirectory(t *testing.T) {
+	run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+		server.Update(func(m *imdstest.Machine) { m.GCP.MaintenanceDirectory = true })
+		assert.Empty(t, tb.Must(client.Events(t.Context(), nil))(t))
+		tb.Equal(t, tb.Requests(server, "upcoming")[0].Status, 301)
+
+		watch := tb.Watch(t, client, nil)
+		time.Sleep(time.Minute + time.Second)
+		start := time.Now().Add(24 * time.Hour)
+		event, _ := watch.AwaitAdded(t, time.Millisecond, func() {
+			tb.Must(server.Publish(imdstest.Event{Code: "upcoming-maintenance", NotBefore: start}))(t)
+		})
+		tb.Equal(t, event.NotBefore, start)
+	})
+}
+
+func TestASidecarDoesNotEndTheWatch(t *testing.T) {
+	run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+		heal := server.Inject(imdstest.Fault{Effect: imdstest.Proxy(404)})
+		watch := tb.Watch(t, client, nil)
+		time.Sleep(time.Minute)
+		assert.Contains(t, tb.Is(t, watch.Last(t).Err, imds.ErrDenied).Hint, "sidecar")
+		watch.AwaitAdded(t, 3*time.Second, func() {
+			heal()
+			tb.Must(server.Preempt(0))(t)
+		})
+	})
 }
 
 func TestTheIdle503IsNoFailureButAnotherIs(t *testing.T) {
@@ -70,11 +127,15 @@ func TestAnEstimateIsMadeOnceAndOnlyIfTheStartWasSeen(t *testing.T) {
 			want := time.Now().Add(notice)
 			// The emulator refuses a migration's warning unless the key has been read.
 			e, _ := watch.AwaitAdded(t, 30*time.Second, func() { tb.Must(server.Publish(imdstest.Event{Code: code}))(t) })
-			tb.Equal(t, []any{e.NotBefore, e.Estimated, e.Kind.Disruptive()}, []any{want, true, notice == time.Hour})
+			tb.Equal(t, e.NotBefore, want)
+			assert.True(t, e.Estimated)
+			tb.Equal(t, e.Kind.Disruptive(), notice == time.Hour)
 			tb.Equal(t, watch.History(), []string{"+" + code})
 
 			late := tb.Must(tb.Client(t, gcp.Provider(nil), server).Events(t.Context(), nil))(t)[0]
-			tb.Equal(t, []any{late.ID, late.NotBefore, late.Due(0)}, []any{e.ID, time.Time{}, true})
+			tb.Equal(t, late.ID, e.ID)
+			tb.Equal(t, late.NotBefore, time.Time{})
+			assert.True(t, late.Due(0))
 		})
 	}
 }
@@ -143,6 +204,7 @@ func TestALater404DoesNotEndTheWatch(t *testing.T) {
 		time.Sleep(50 * time.Second)
 		tb.Is(t, watch.Last(t).Err)
 		time.Sleep(20 * time.Second)
-		tb.Equal(t, []error{watch.Last(t).Err, watch.Final()}, []error{nil, nil})
+		assert.NoError(t, watch.Last(t).Err)
+		assert.NoError(t, watch.Final())
 	})
 }

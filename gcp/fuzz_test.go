@@ -12,6 +12,7 @@ import (
 	"github.com/cloudmeta/cloudmeta/imds"
 	"github.com/cloudmeta/cloudmeta/imds/imdstest"
 	"github.com/cloudmeta/cloudmeta/internal/chaos/fuzzbed"
+	tb "github.com/cloudmeta/cloudmeta/internal/testbed"
 )
 
 var fuzzCloud = fuzzbed.Cloud{
@@ -35,7 +36,7 @@ func FuzzEvents(f *testing.F) {
 	is := func(word string) func([]byte) bool {
 		return func(body []byte) bool { return bytes.EqualFold(body, []byte(word)) }
 	}
-	noUpcoming := regexp.MustCompile(`NONE|(?i:no notifications)|\\u`).Match
+	noUpcoming := regexp.MustCompile(`NONE|(?i:no notifications|s[-_]*t[-_]*a[-_]*t[-_]*u[-_]*s[-_]*"\s*:\s*"")|\\u`).Match
 	fuzzCloud.Answers(f,
 		fuzzbed.Target{Suffix: "preempted", Read: fuzzbed.Events(gcp.FeedPreempted, is("FALSE")), Seeds: []string{"TRUE", "FALSE\n", "TRUE\nFALSE"}},
 		fuzzbed.Target{Suffix: "maintenance-event", Read: fuzzbed.Events(gcp.FeedMaintenanceEvent, is("NONE")), Seeds: []string{
@@ -54,7 +55,7 @@ func FuzzEvents(f *testing.F) {
 }
 
 func FuzzReads(f *testing.F) {
-	const attributes = `{"env":"CANARY","startup-script":"CANARY","ssh-keys":"dev:ssh-rsa AAAA dev\nold:ssh-rsa BBBB google-ssh {\"expireOn\":\"1999-01-01T00:00:00+0000\"}"}`
+	const attributes = `{"env":"CANARY","startup-script":"CANARY","ssh-keys":"dev:` + tb.SSHKey + ` dev\nold:ssh-rsa BBBB google-ssh {\"expireOn\":\"1999-01-01T00:00:00+0000\"}"}`
 	fuzzCloud.Answers(f,
 		fuzzbed.Target{Suffix: "instance/id", Read: fuzzbed.Instance, Seeds: []string{"8123456789012345679"}},
 		fuzzbed.Target{Suffix: "instance/zone", Read: fuzzbed.Instance, Seeds: []string{"projects/1/zones/europe-west4-a", "/", "-"}},

@@ -17,17 +17,26 @@ import (
 	"net/url"
 	"os"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/cloudmeta/cloudmeta/imds"
 	"github.com/cloudmeta/cloudmeta/imds/kit"
 )
 
-const root = "/computeMetadata/v1/"
+const (
+	root  = "/computeMetadata/v1/"
+	idKey = "instance/id"
+)
 
 // ErrHidden means that the server leaves out keys that every VM has, as GKE's
 // does for a pod without hostNetwork. It matches [errors.ErrUnsupported].
 var ErrHidden = fmt.Errorf("%w: the VM's own keys are hidden, as from a GKE pod without hostNetwork", errors.ErrUnsupported)
+
+var errAllHidden = fmt.Errorf("%w: even the instance ID is hidden", imds.ErrDenied)
+
+const proxyHint = "Google's servers always have an instance ID, so a proxy or sidecar is likely answering, or this is not GCP; " +
+	"let 169.254.169.254 bypass the proxy"
 
 // Options configure the provider. There are none yet, and nil is the default.
 type Options struct{}
@@ -41,18 +50,19 @@ func Provider(_ *Options) imds.Provider {
 		EndpointOverride: os.Getenv("GCE_METADATA_HOST"),
 		Hedge:            250 * time.Millisecond,
 
-		// The vendor's name would fit a Chromebook too.
+		// The vendor's name is not used, because a Chromebook has it too.
 		Recognize: func(d imds.DMI) bool { return d.ProductName == "Google Compute Engine" || d.ProductName == "Google" },
 		Probe:     probe,
 
 		SkipOnOtherClouds: true,
+		FromService:       fromService,
 
 		Source:      imds.Source{Instance: instance, Network: network, Tags: tags, UserData: userData, SSHKeys: sshKeys},
 		Credentials: credentials,
 		Attest:      attest,
 		Get:         get,
 		Feeds:       feeds(),
-		Vouch:       requireVM, // not every VM has every feed, but no pod has any
+		Vouch:       requireVM, // A VM may lack a feed, but only a pod lacks this key.
 	})
 }
 
@@ -64,12 +74,17 @@ func request(key string, query url.Values) imds.Request {
 
 func recursive() url.Values { return url.Values{"recursive": {"true"}} }
 
-// checkFlavor passes errors, which do not always have the header.
+// fromService accepts the Server header too, because GKE's errors can lack the flavor.
+func fromService(r *imds.Response) bool {
+	return r.Header.Get("Metadata-Flavor") == "Google" || strings.Contains(r.Header.Get("Server"), "Metadata Server")
+}
+
+// checkFlavor requires Google's header on a success. Errors do not always have it.
 func checkFlavor(r *imds.Response) error {
 	if r.Status/100 == 2 && r.Header.Get("Metadata-Flavor") != "Google" {
 		return &imds.Error{
 			Err:  fmt.Errorf("%w: no Metadata-Flavor header", imds.ErrMalformed),
-			Hint: "something other than Google's metadata server is answering",
+			Hint: "a proxy, or something else that is not Google's metadata server, is answering",
 		}
 	}
 	return nil
@@ -89,7 +104,24 @@ func fetch[T any](ctx context.Context, conn *imds.Conn, req imds.Request, parse 
 	if req.Instead == nil {
 		req = repeatOn(req, http.StatusForbidden)
 	}
-	return imds.Fetch(ctx, conn, req, parse)
+	value, err := imds.Fetch(ctx, conn, req, parse)
+	if errors.Is(err, ErrHidden) && isAllHidden(ctx, conn) {
+		err = &imds.Error{Path: req.Path, Status: http.StatusNotFound, Err: errAllHidden, Hint: proxyHint}
+	}
+	return value, err
+}
+
+// isAllHidden tells a sidecar that answers 404 to everything from GKE's server, which
+// has an instance ID. The answer is kept for a while, so that polls add little load.
+func isAllHidden(ctx context.Context, conn *imds.Conn) bool {
+	hidden, _ := imds.Shared(ctx, conn, "all hidden", 10*time.Second, func(ctx context.Context, conn *imds.Conn) (bool, error) {
+		err := probe(ctx, conn)
+		if errors.Is(err, imds.ErrNotFound) {
+			return true, nil
+		}
+		return false, err
+	})
+	return hidden
 }
 
 // repeatOn returns a request that is sent a second time after one of the statuses.
@@ -104,15 +136,27 @@ func repeatOn(req imds.Request, statuses ...int) imds.Request {
 	return req
 }
 
-// requireVM fails with ErrHidden unless this is the VM's own server.
+// requireVM fails with ErrHidden on GKE's or Cloud Run's server, and with
+// ErrNotFound if no server of Google's is answering.
 func requireVM(ctx context.Context, conn *imds.Conn) error {
 	_, err := fetch(ctx, conn, requiredKey("instance/scheduling/preemptible", nil), (*imds.Response).Text)
+	if errors.Is(err, errAllHidden) {
+		return &imds.Error{Path: root + idKey, Status: http.StatusNotFound, Err: imds.ErrNotFound, Hint: proxyHint}
+	}
 	return err
 }
 
 func probe(ctx context.Context, conn *imds.Conn) error {
-	_, err := fetch(ctx, conn, request("instance/id", nil), (*imds.Response).Text)
+	_, err := instanceID(ctx, conn)
 	return err
+}
+
+// instanceID reads the one key that all of Google's servers have.
+func instanceID(ctx context.Context, conn *imds.Conn) (string, error) {
+	req := request(idKey, nil)
+	missing := kit.OnNotFound(imds.ErrNotFound, proxyHint)
+	req.Check = func(r *imds.Response) error { return cmp.Or(missing(r), checkFlavor(r)) }
+	return fetch(ctx, conn, req, (*imds.Response).Text)
 }
 
 func get(ctx context.Context, conn *imds.Conn, path string) ([]byte, error) {

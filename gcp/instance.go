@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"strconv"
 	"strings"
 	"time"
 
@@ -17,15 +18,15 @@ import (
 	"github.com/cloudmeta/cloudmeta/imds/kit"
 )
 
-// instance reads leaves, because the whole tree holds every script and secret.
+// instance reads single keys, because the whole tree holds every script and secret.
 func instance(ctx context.Context, conn *imds.Conn) (imds.Instance, error) {
-	id, err := fetch(ctx, conn, request("instance/id", nil), (*imds.Response).Text)
+	id, err := instanceID(ctx, conn)
 	if err != nil {
 		return imds.Instance{}, err
 	}
 	in := imds.Instance{ID: id}
 	var preemptible string
-	group, ctx := errgroup.WithContext(ctx)
+	group, groupCtx := errgroup.WithContext(ctx)
 	for _, leaf := range []struct {
 		key      string
 		value    *string
@@ -42,7 +43,7 @@ func instance(ctx context.Context, conn *imds.Conn) (imds.Instance, error) {
 		req := request(leaf.key, nil)
 		req.AllowEmpty = leaf.value == &in.Image // a VM made from a disk or snapshot has none
 		group.Go(func() (err error) {
-			*leaf.value, err = fetch(ctx, conn, req, (*imds.Response).Text)
+			*leaf.value, err = fetch(groupCtx, conn, req, (*imds.Response).Text)
 			if leaf.optional && errors.Is(err, imds.ErrNotFound) {
 				return nil
 			}
@@ -54,12 +55,24 @@ func instance(ctx context.Context, conn *imds.Conn) (imds.Instance, error) {
 	}
 
 	in.Zone, in.Type, in.Spot = lastSegment(in.Zone), lastSegment(in.Type), strings.EqualFold(preemptible, "TRUE")
-	in.Region = in.Zone[:max(strings.LastIndexByte(in.Zone, '-'), 0)]
+	if in.Region, err = region(ctx, conn, in.Zone); err != nil {
+		return imds.Instance{}, err
+	}
 	in.Kubernetes = imds.KubernetesNode{Region: in.Region, Zone: in.Zone}
 	if name, _, _ := strings.Cut(cmp.Or(in.Name, in.Hostname), "."); name != "" {
 		in.Kubernetes.ProviderID = "gce://" + in.Account + "/" + in.Zone + "/" + name
 	}
 	return in, nil
+}
+
+// region takes the region from a zone such as "us-central1-a". App Engine's zones
+// have another form, such as "us16", and there the region has a key of its own.
+func region(ctx context.Context, conn *imds.Conn, zone string) (string, error) {
+	if strings.Count(zone, "-") >= 2 {
+		return zone[:strings.LastIndexByte(zone, '-')], nil
+	}
+	path, err := kit.Optional(fetch(ctx, conn, request("instance/region", nil), (*imds.Response).Text))
+	return lastSegment(path), err
 }
 
 func lastSegment(path string) string { return path[strings.LastIndexByte(path, '/')+1:] }
@@ -85,38 +98,36 @@ func tags(ctx context.Context, conn *imds.Conn) (map[string]string, error) {
 	tags := make(map[string]string, len(instance)+len(project))
 	maps.Copy(tags, project)
 	maps.Copy(tags, instance)
-	maps.DeleteFunc(tags, func(key, _ string) bool { return holdsPayload(key) })
+	maps.DeleteFunc(tags, holdsPayload)
 	return tags, err
 }
 
-// holdsPayload reports whether a key is known to hold a script, user data or
-// keys. Tags end up in logs and labels, where those must not.
-func holdsPayload(key string) bool {
+// holdsPayload reports whether an attribute holds a script, user data, keys or a
+// program's configuration. Tags end up in logs and labels, where those must not.
+func holdsPayload(key, value string) bool {
 	switch key {
 	case "ssh-keys", "sshKeys", "windows-keys", "user-data", "user-data-encoding",
-		"kube-env", "kubeconfig", "configure-sh", "gce-container-declaration":
+		"kube-env", "kubeconfig", "kubelet-config", "kube-master-certs", "configure-sh", "containerd-configure-sh",
+		"gce-container-declaration", "google-container-manifest",
+		"cli-cert", "ipsec-cert", "ssl-cert", "bosh_settings":
 		return true
 	}
 	key = strings.TrimPrefix(key, "windows-")
-	return strings.HasPrefix(key, "startup-script") || strings.HasPrefix(key, "shutdown-script") || strings.HasPrefix(key, "sysprep-")
+	isScriptKey := strings.HasPrefix(key, "startup-script") || strings.HasPrefix(key, "shutdown-script") ||
+		strings.HasPrefix(key, "sysprep-") || strings.HasSuffix(key, "-psm1")
+	return isScriptKey || strings.HasPrefix(value, "#!/") || strings.HasPrefix(value, "#cloud-config") || strings.Contains(value, "-----BEGIN ")
 }
 
 func userData(ctx context.Context, conn *imds.Conn) ([]byte, error) {
-	req := request("instance/attributes/user-data", nil)
-	req.AllowEmpty = true
-	data, err := fetch(ctx, conn, req, (*imds.Response).Bytes)
-	if err != nil {
+	data, err := attribute(ctx, conn, "user-data", (*imds.Response).Bytes)
+	if err != nil || len(data) == 0 {
 		return nil, err
 	}
-	if len(data) == 0 {
-		// The key can be set to nothing, but a failure looks the same.
-		instance, _, err := attributes(ctx, conn)
-		if data = []byte(instance["user-data"]); err != nil || len(data) == 0 {
-			return nil, err
-		}
-	}
-	encoding, err := kit.Optional(fetch(ctx, conn, request("instance/attributes/user-data-encoding", nil), (*imds.Response).Text))
-	if err != nil || encoding != "base64" {
+	encoding, err := kit.Optional(attribute(ctx, conn, "user-data-encoding", func(r *imds.Response) ([]byte, error) {
+		text, err := r.Text()
+		return []byte(text), err
+	}))
+	if err != nil || string(encoding) != "base64" {
 		return data, err
 	}
 	if data, err = base64.StdEncoding.DecodeString(strings.TrimSpace(string(data))); err != nil {
@@ -125,33 +136,63 @@ func userData(ctx context.Context, conn *imds.Conn) ([]byte, error) {
 	return data, nil
 }
 
+// attribute reads one of the instance's attributes. It can be set to nothing, but a
+// failing server gives empty answers too, so an empty one is checked against the
+// directory.
+func attribute(ctx context.Context, conn *imds.Conn, key string, parse func(*imds.Response) ([]byte, error)) ([]byte, error) {
+	req := request("instance/attributes/"+key, nil)
+	req.AllowEmpty = true
+	value, err := fetch(ctx, conn, req, parse)
+	if err != nil || len(value) > 0 {
+		return value, err
+	}
+	instance, _, err := attributes(ctx, conn)
+	return []byte(instance[key]), err
+}
+
+// sshKeys returns the keys that Google's guest agent would install.
 func sshKeys(ctx context.Context, conn *imds.Conn) ([]string, error) {
 	instance, project, err := attributes(ctx, conn)
+	if err != nil || isTrue(instance["enable-oslogin"], project["enable-oslogin"]) {
+		return nil, err
+	}
 	lists := []string{instance["ssh-keys"], instance["sshKeys"]}
-	if _, old := instance["sshKeys"]; !old && !strings.EqualFold(strings.TrimSpace(instance["block-project-ssh-keys"]), "true") {
+	if instance["sshKeys"] == "" && !isTrue(instance["block-project-ssh-keys"]) {
 		lists = append(lists, project["ssh-keys"], project["sshKeys"])
 	}
 	var keys []string
 	for line := range strings.Lines(strings.Join(lists, "\n")) {
 		user, key, _ := strings.Cut(strings.TrimSpace(line), ":")
-		if key = strings.TrimSpace(key); key != "" && !strings.ContainsAny(user, " #") && !expired(key) {
+		if isUserName(user) && !expired(key) {
 			keys = append(keys, key)
 		}
 	}
-	return keys, err
+	return keys, nil
 }
 
-// expired takes an expiry that it cannot read to have passed.
+// isTrue goes by the first of the values that the guest agent can read as a boolean.
+func isTrue(values ...string) bool {
+	for _, value := range values {
+		if b, err := strconv.ParseBool(value); err == nil {
+			return b
+		}
+	}
+	return false
+}
+
+func isUserName(name string) bool {
+	return strings.Trim(name, ".") != "" && name[0] != '-' && !strings.ContainsAny(name, " \t/#")
+}
+
+// expired reports whether a key's comment gives an expiry that has passed. Like the
+// guest agent, it takes one that is missing or unreadable to have passed.
 func expired(key string) bool {
-	_, comment, ok := strings.Cut(key, " google-ssh ")
+	_, comment, ok := strings.Cut(key, " google-ssh")
 	if !ok {
 		return false
 	}
 	var terms struct{ ExpireOn string }
-	if json.Unmarshal([]byte(comment), &terms) != nil {
-		return true
-	}
-	return terms.ExpireOn != "" && !parseTime(terms.ExpireOn).After(time.Now())
+	return json.Unmarshal([]byte(comment), &terms) != nil || !parseTime(terms.ExpireOn).After(time.Now())
 }
 
 // parseTime also reads a zone without a colon, as in the expiry of an SSH key.

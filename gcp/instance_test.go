@@ -3,7 +3,9 @@ package gcp_test
 import (
 	"errors"
 	"io"
+	"maps"
 	"net/http"
+	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -42,7 +44,9 @@ func TestAWorkloadIdentityPodHasIdentityButNeverLooksQuiet(t *testing.T) {
 	run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
 		server.Update(inPod)
 		got := tb.Must(client.Instance(t.Context()))(t)
-		tb.Equal(t, []string{got.ID, got.Type, got.Kubernetes.ProviderID}, []string{server.Machine().ID, "", "gce://demo-project/europe-west4-a/web-1"})
+		tb.Equal(t, got.ID, server.Machine().ID)
+		tb.Equal(t, got.Type, "")
+		tb.Equal(t, got.Kubernetes.ProviderID, "gce://demo-project/europe-west4-a/web-1")
 		tb.Must(client.Credentials(t.Context(), &imds.CredentialsOptions{Scopes: []string{"a"}}))(t)
 		tb.Is(t, tb.Err(client.Network(t.Context())), gcp.ErrHidden)
 		for _, feeds := range [][]string{nil, {gcp.FeedPreempted}, {gcp.FeedUpcomingMaintenance}, {gcp.FeedShutdownDetails}} {
@@ -63,7 +67,9 @@ func TestCloudRunsFewKeysAreEnough(t *testing.T) {
 		tb.Serve(server, "instance/zone", "projects/1/zones/us-central1-1")
 		server.Inject(imdstest.Fault{Effect: imdstest.Status(404), Path: "instance/"})
 		got := tb.Must(client.Instance(t.Context()))(t)
-		tb.Equal(t, []string{got.ID, got.Region, got.Kubernetes.ProviderID}, []string{"00bf4bf02d", "us-central1", ""})
+		tb.Equal(t, got.ID, "00bf4bf02d")
+		tb.Equal(t, got.Region, "us-central1")
+		tb.Equal(t, got.Kubernetes.ProviderID, "")
 	})
 }
 
@@ -95,19 +101,77 @@ func TestTagsLeaveOutScriptsAndKeys(t *testing.T) {
 	})
 }
 
-func TestSSHKeys(t *testing.T) {
-	const project = "a:ssh-rsa P\nb:ssh-rsa I me:here"
-	const own = "a:ssh-rsa I me:here\r\n\n# note: none\n" +
-		`a:ssh-rsa OLD google-ssh {"expireOn":"1999-01-02T03:04:05+0000"}` + "\n" +
-		`a:ssh-rsa NEW google-ssh {"expireOn":"2030-01-02T03:04:05+0000"}`
-	want := []string{"ssh-rsa I me:here", `ssh-rsa NEW google-ssh {"expireOn":"2030-01-02T03:04:05+0000"}`, "ssh-rsa P"}
-	for blocked, n := range map[string]int{"false": 3, "TRUE": 2} {
-		run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
-			server.Update(func(m *imdstest.Machine) {
-				m.SSHKeys, m.Tags = nil, map[string]string{"ssh-keys": own, "block-project-ssh-keys": blocked}
-				m.GCP.ProjectAttributes = map[string]string{"ssh-keys": project}
+func TestTagsLeaveOutOtherProgramsPayloads(t *testing.T) {
+	run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+		server.Update(func(m *imdstest.Machine) {
+			m.Tags = map[string]string{"team": "core", "setup": "#!/bin/sh\n", "tls": "-----BEGIN PRIVATE KEY-----\n", "init": "#cloud-config\n"}
+			for _, key := range []string{
+				"google-container-manifest", "containerd-configure-sh", "kubelet-config", "common-psm1", "k8s-node-setup-psm1",
+				"cli-cert", "ipsec-cert", "ssl-cert", "bosh_settings",
+			} {
+				m.Tags[key] = "secret"
+			}
+		})
+		tb.Equal(t, tb.Must(client.Tags(t.Context()))(t).Values, map[string]string{"team": "core"})
+	})
+}
+
+func TestSSHKeysAreThoseThatTheAgentInstalls(t *testing.T) {
+	const own, shared = tb.SSHKey + " me:here", tb.SSHKey + " project"
+	expiring := func(terms string) string { return tb.SSHKey + " google-ssh" + terms }
+	current := expiring(` {"expireOn":"2030-01-02T03:04:05+0000"}`)
+	type attributes = map[string]string
+	for _, tc := range []struct {
+		name              string
+		instance, project attributes // added to one key in each
+		want              []string
+	}{
+		{name: "both", want: []string{own, shared}},
+		{name: "blocked by TRUE", instance: attributes{"block-project-ssh-keys": "TRUE"}, want: []string{own}},
+		{name: "blocked by 1", instance: attributes{"block-project-ssh-keys": "1"}, want: []string{own}},
+		{name: "not blocked by yes", instance: attributes{"block-project-ssh-keys": "yes"}, want: []string{own, shared}},
+		{name: "blocked by the old attribute", instance: attributes{"sshKeys": "a:" + own}, want: []string{own}},
+		{name: "OS Login", instance: attributes{"enable-oslogin": "TRUE"}},
+		{name: "OS Login in the project", project: attributes{"enable-oslogin": "true"}},
+		{
+			name:     "OS Login overridden by the instance",
+			instance: attributes{"enable-oslogin": "FALSE"}, project: attributes{"enable-oslogin": "TRUE"},
+			want: []string{own, shared},
+		},
+		{name: "not yet expired", instance: attributes{"ssh-keys": "a:" + current + "\r\n\n# note: none"}, want: []string{current, shared}},
+		{name: "expired", instance: attributes{"ssh-keys": "a:" + expiring(` {"expireOn":"1999-01-02T03:04:05+0000"}`)}, want: []string{shared}},
+		{name: "no expiry", instance: attributes{"ssh-keys": "a:" + expiring(" {}") + "\na:" + expiring("")}, want: []string{shared}},
+		{name: "bad user names", instance: attributes{"ssh-keys": ":" + own + "\n-a:" + own + "\na/b:" + own + "\n" + own}, want: []string{shared}},
+	} {
+		t.Run(tc.name, func(t *testing.T) {
+			run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+				server.Update(func(m *imdstest.Machine) {
+					m.SSHKeys, m.Tags, m.GCP.ProjectAttributes = nil, attributes{"ssh-keys": "a:" + own}, attributes{"ssh-keys": "b:" + shared}
+					maps.Copy(m.Tags, tc.instance)
+					maps.Copy(m.GCP.ProjectAttributes, tc.project)
+				})
+				tb.Equal(t, tb.Must(client.SSHKeys(t.Context()))(t), tc.want)
 			})
-			tb.Equal(t, tb.Must(client.SSHKeys(t.Context()))(t), want[:n])
+		})
+	}
+}
+
+func TestAppEnginesRegionIsNotInItsZone(t *testing.T) {
+	run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+		server.Update(func(m *imdstest.Machine) { m.Zone, m.Region, m.GCP.ServeRegion = "us16", "us-central1", true })
+		got := tb.Must(client.Instance(t.Context()))(t)
+		tb.Equal(t, got.Zone, "us16")
+		tb.Equal(t, got.Region, "us-central1")
+	})
+}
+
+func TestOnlyAFurtherInterfaceMayHaveNoAddress(t *testing.T) {
+	for position, want := range []error{imds.ErrMalformed, nil} {
+		run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+			server.Update(func(m *imdstest.Machine) { m.Interfaces = slices.Insert(m.Interfaces, position, imdstest.Interface{}) })
+			got, err := client.Network(t.Context())
+			tb.Equal(t, err, want)
+			tb.Equal(t, tb.Addresses(got), []string{"10.0.0.7*", "203.0.113.9^"})
 		})
 	}
 }
@@ -121,6 +185,7 @@ func TestUserData(t *testing.T) {
 		{map[string]string{"user-data": " #!\n"}, " #!\n", nil},
 		{map[string]string{"user-data": "aGk=\n", "user-data-encoding": "base64"}, "hi", nil},
 		{map[string]string{"user-data": "#!", "user-data-encoding": "base64"}, "", imds.ErrMalformed},
+		{map[string]string{"user-data": "#!", "user-data-encoding": ""}, "#!", nil},
 		{map[string]string{"user-data": ""}, "", imds.ErrNotFound},
 		{nil, "", imds.ErrNotFound},
 	} {

@@ -77,8 +77,9 @@ func parseInterfaces(r *imds.Response) ([]imds.Address, error) {
 		if len(nic.IPv6s) == 0 {
 			nic.IPv6s = nic.IPv6
 		}
-		if add(slices.Concat(nic.IP, nic.IPv6s), false); len(seen) == 0 {
-			err = errors.New("an interface has no address")
+		add(slices.Concat(nic.IP, nic.IPv6s), false)
+		if i == 0 && len(seen) == 0 { // A further interface may have none.
+			err = errors.New("the first interface has no address")
 		}
 		for _, config := range nic.AccessConfigs {
 			add(config.ExternalIP, true)

@@ -1,6 +1,7 @@
 package imds
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,10 +11,10 @@ import (
 	"github.com/cloudmeta/cloudmeta/imds/internal/feeds"
 )
 
-// Some feeds answer 404 when they have no event. A proxy that hides everything
-// answers 404 too. This file tells the two apart, by having Provider.Vouch read a
-// path that always exists. Only a 404 on that path makes the feed's 404 a failure:
-// if the path is merely broken or slow, the feed is believed.
+// A service answers 404 when it has no event, role or user data. A proxy that hides
+// everything answers 404 too. This file tells the two apart, by having Provider.Vouch
+// read a path that always exists. Only a 404 on that path makes the first 404 a
+// failure: if the path is merely broken or slow, the first is believed.
 
 const (
 	// A proof is renewed in the background before it expires, so that no poll waits.
@@ -55,9 +56,7 @@ func (c *Client) readConfirmingIdle(ctx context.Context, conn *Conn, f *feed, ha
 	verdict := c.idleVerdict.Load()
 	switch {
 	case verdict == nil || time.Until(verdict.Expires) <= 0 || hasEvents && verdict.Value.hidden == nil:
-		bounded, cancel := context.WithTimeout(ctx, max(proofWithin, 2*c.usualLatency(f.class)))
-		defer cancel()
-		err := c.vouch(bounded, waiter{}, conn.op)
+		err := c.vouchQuickly(ctx, conn)
 		if ctx.Err() != nil {
 			return feeds.Reading[Event]{Err: ctx.Err()}
 		}
@@ -75,6 +74,47 @@ func (c *Client) readConfirmingIdle(ctx context.Context, conn *Conn, f *feed, ha
 	return feeds.Reading[Event]{Err: verdict.Value.hidden, Assumed: verdict.Value.assumed}
 }
 
+// withProof makes a read, which may be nil, fail if it finds nothing only because
+// everything is hidden. An answer that has something in it needs no proof.
+func withProof[T any](c *Client, read func(context.Context, *Conn) (T, error), foundNothing func(T, error) bool) func(context.Context, *Conn) (T, error) {
+	if read == nil {
+		return nil
+	}
+	return func(ctx context.Context, conn *Conn) (T, error) {
+		value, err := read(ctx, conn)
+		if foundNothing(value, err) {
+			err = cmp.Or(c.refuteAbsence(ctx, conn), err)
+		}
+		return value, err
+	}
+}
+
+func isNotFound[T any](_ T, err error) bool { return errors.Is(err, ErrNotFound) }
+
+// refuteAbsence returns an error if even the path that always exists is missing.
+// Any other trouble with that path is no reason to doubt a read.
+func (c *Client) refuteAbsence(ctx context.Context, conn *Conn) error {
+	if c.provider.Vouch == nil {
+		return nil
+	}
+	if err := c.vouchQuickly(ctx, conn); errors.Is(err, ErrNotFound) {
+		return allHidden(err)
+	}
+	return nil
+}
+
+func allHidden(notFound error) error {
+	e := toError(notFound)
+	e.Err = fmt.Errorf("%w: even a path that always exists is hidden", ErrDenied)
+	return e
+}
+
+func (c *Client) vouchQuickly(ctx context.Context, conn *Conn) error {
+	ctx, cancel := context.WithTimeout(ctx, max(proofWithin, 2*c.usualLatency(conn.class)))
+	defer cancel()
+	return c.vouch(ctx, waiter{}, conn.op)
+}
+
 func (c *Client) vouch(ctx context.Context, w waiter, op string) error {
 	_, err := c.do(ctx, w, call{op: op, class: c.classes.idleProof, work: func(ctx context.Context, conn *Conn) (any, error) {
 		return nil, c.provider.Vouch(ctx, conn)
@@ -87,16 +127,20 @@ func (c *Client) vouch(ctx context.Context, w waiter, op string) error {
 func (c *Client) storeIdleVerdict(err error) *cache.Entry[idleVerdict] {
 	now := time.Now()
 	verdict := idleVerdict{hiddenSince: now}
-	if old := c.idleVerdict.Load(); old != nil && err != nil && old.Value.hidden != nil {
+	old := c.idleVerdict.Load()
+	if old != nil && err != nil && old.Value.hidden != nil {
 		verdict = old.Value
 	}
 	switch {
 	case errors.Is(err, ErrNotFound):
-		e := toError(err)
-		e.Err = fmt.Errorf("%w: even a path that always exists is hidden", ErrDenied)
-		verdict.hidden = e
+		verdict.hidden = allHidden(err)
 	case errors.Is(err, errors.ErrUnsupported):
 		verdict.hidden = err
+	case err != nil && old == nil && c.isTokenless():
+		// Not even a session token has shown that this is the right cloud.
+		e := toError(err)
+		e.Err = hideContextErr(e.Err)
+		verdict.hidden = e
 	}
 
 	entry := &cache.Entry[idleVerdict]{Value: verdict, RefreshAt: now.Add(proofRenewedAfter), Expires: now.Add(proofValidFor)}

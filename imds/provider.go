@@ -76,6 +76,11 @@ type Provider struct {
 	// Imitates lists the clouds whose probes can succeed on this cloud's machines.
 	Imitates []Cloud
 
+	// FromService reports whether an answer has the marks of the cloud's own service,
+	// such as its Server header. If a failure lacks them, the error's hint names a
+	// proxy as the likely cause. Nil means that there is no way to tell.
+	FromService func(*Response) bool
+
 	// Source reads from the service.
 	Source
 	// Local is a second source on the machine itself, written when the machine was
@@ -105,6 +110,9 @@ type Provider struct {
 	// Get must return a path's body exactly, so its request is Raw. The path starts
 	// with a slash, and is otherwise the user's text.
 	Get func(ctx context.Context, conn *Conn, path string) ([]byte, error)
+	// GetLocal returns the machine's own copy of a path, which the client serves if Get
+	// fails or is slow. It must fail for a path whose content can change.
+	GetLocal func(ctx context.Context, conn *Conn, path string) ([]byte, error)
 
 	// Feeds are the cloud's sources of events.
 	Feeds []Feed
@@ -112,7 +120,8 @@ type Provider struct {
 	// that always exists. With it, a poll's ErrNotFound means no events, unless Vouch
 	// returns ErrNotFound too, or errors.ErrUnsupported: then the feed has failed.
 	// The client calls it before it first believes a 404, before a 404 removes an
-	// event, and at least once a minute.
+	// event, and at least once a minute. It also calls it when a read finds nothing,
+	// such as no user data or no identity, and fails the read if that path is missing.
 	Vouch func(context.Context, *Conn) error
 	// Approve must ask the cloud to start an event now. It is given only an event
 	// that is pending, Approvable and this machine's.
@@ -135,7 +144,7 @@ type Source struct {
 	// UserData returns the bytes as the user gave them. Empty ones mean ErrNotFound.
 	UserData func(context.Context, *Conn) ([]byte, error)
 	// SSHKeys must return no error if there are none. A string may hold several keys:
-	// the client splits it into lines, and drops blanks and repeats.
+	// the client splits it into lines, and drops repeats and all that is not a valid key.
 	SSHKeys func(context.Context, *Conn) ([]string, error)
 }
 

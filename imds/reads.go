@@ -68,7 +68,7 @@ func (c *Client) Network(ctx context.Context) (Network, error) {
 	network, err := cachedRead[Network]{
 		op: "network", cell: &c.network, lifetime: c.options.Cache.Network,
 		freshness: func(n *Network) *Freshness { return &n.Freshness },
-		service:   networkFrom(c.provider.Source), local: networkFrom(c.provider.Local),
+		service:   withProof(c, networkFrom(c.provider.Source), isNotFound), local: networkFrom(c.provider.Local),
 	}.get(ctx, c)
 	return network.clone(), err
 }
@@ -125,7 +125,7 @@ func (c *Client) Tags(ctx context.Context) (Tags, error) {
 	tags, err := cachedRead[Tags]{
 		op: "tags", cell: &c.tags, lifetime: c.options.Cache.Tags, optional: true,
 		freshness: func(t *Tags) *Freshness { return &t.Freshness },
-		service:   withCheck(c.provider.Tags, checkTags), local: withCheck(c.provider.Local.Tags, checkTags),
+		service:   withProof(c, withCheck(c.provider.Tags, checkTags), isNotFound), local: withCheck(c.provider.Local.Tags, checkTags),
 	}.get(ctx, c)
 	tags.Values = maps.Clone(tags.Values)
 	return tags, err
@@ -150,21 +150,16 @@ func (c *Client) UserData(ctx context.Context) ([]byte, error) {
 		}
 		return data, nil
 	}
-	return readImmutable(ctx, c, "user_data", withCheck(c.provider.UserData, check), withCheck(c.provider.Local.UserData, check))
+	return readImmutable(ctx, c, "user_data", withProof(c, withCheck(c.provider.UserData, check), isNotFound), withCheck(c.provider.Local.UserData, check))
 }
 
-// SSHKeys returns the machine's public keys, each as a line for an
-// authorized_keys file. They are not cached. Having none is not an error.
+// SSHKeys returns the machine's public keys, each as a valid line for an
+// authorized_keys file. They are not cached. Having none is not an error. Invalid
+// keys are left out, and if no other key remains the error is [ErrMalformed].
 func (c *Client) SSHKeys(ctx context.Context) ([]string, error) {
-	texts, err := readImmutable(ctx, c, "ssh_keys", c.provider.SSHKeys, c.provider.Local.SSHKeys)
-	var keys []string
-	seen := map[string]bool{"": true}
-	for line := range strings.Lines(strings.Join(texts, "\n")) {
-		if line = strings.TrimSpace(line); !seen[line] {
-			keys, seen[line] = append(keys, line), true
-		}
-	}
-	return keys, err
+	service := withCheck(c.provider.SSHKeys, checkSSHKeys)
+	service = withProof(c, service, func(keys []string, err error) bool { return err == nil && len(keys) == 0 || isNotFound(keys, err) })
+	return readImmutable(ctx, c, "ssh_keys", service, withCheck(c.provider.Local.SSHKeys, checkSSHKeys))
 }
 
 // readImmutable is for an uncached value that either source can give.
@@ -184,9 +179,9 @@ func (c *Client) Attest(ctx context.Context, opts *AttestOptions) (Attestation, 
 		if c.provider.Attest == nil {
 			return Attestation{}, c.unsupported(op)
 		}
+		attest := func(ctx context.Context, conn *Conn) (Attestation, error) { return c.provider.Attest(ctx, conn, o) }
 		a, err := typed[Attestation](c.do(ctx, c.newWaiter(ctx), call{
-			op: op, arg: fmt.Sprintf("%q", o), class: c.classes.metadata,
-			work: asWork(func(ctx context.Context, conn *Conn) (Attestation, error) { return c.provider.Attest(ctx, conn, o) }),
+			op: op, arg: fmt.Sprintf("%q", o), class: c.classes.metadata, work: asWork(withProof(c, attest, isNotFound)),
 		}))
 		a.Document = slices.Clone(a.Document)
 		return a, err
@@ -195,7 +190,8 @@ func (c *Client) Attest(ctx context.Context, opts *AttestOptions) (Attestation, 
 
 // Get returns the exact bytes at a path from the service's root, such as
 // "/latest/meta-data/ami-id". It is not cached, and any body that comes with a
-// status of success is returned.
+// status of success is returned. If the service fails, and the machine has its own
+// copy of a file that never changes, as on a config drive, that copy is returned.
 //
 // The path is plain text: it cannot change the host or add a query, so "?" and
 // "%" are part of a key's name. The provider adds what its service requires.
@@ -206,10 +202,7 @@ func (c *Client) Get(ctx context.Context, path string) ([]byte, error) {
 			return nil, c.unsupported(op)
 		}
 		path := "/" + strings.TrimPrefix(path, "/")
-		body, err := typed[[]byte](c.do(ctx, c.newWaiter(ctx), call{
-			op: op, arg: path, class: c.classes.metadata,
-			work: asWork(func(ctx context.Context, conn *Conn) ([]byte, error) { return c.provider.Get(ctx, conn, path) }),
-		}))
+		body, err := c.getOrLocalCopy(ctx, op, path)
 		if err == nil {
 			return slices.Clone(body), nil
 		}
@@ -219,4 +212,28 @@ func (c *Client) Get(ctx context.Context, path string) ([]byte, error) {
 		}
 		return nil, e
 	})
+}
+
+// getOrLocalCopy asks the service for a path. If there is a local copy to fall back
+// on, the service gets only a short time.
+func (c *Client) getOrLocalCopy(ctx context.Context, op, path string) ([]byte, error) {
+	read := func(ctx context.Context, class *requestClass, get func(context.Context, *Conn, string) ([]byte, error)) ([]byte, error) {
+		getPath := func(ctx context.Context, conn *Conn) ([]byte, error) { return get(ctx, conn, path) }
+		// A session token shows that this is the right cloud. Without one, a 404 needs proof.
+		work := asWork(withProof(c, getPath, func(_ []byte, err error) bool { return errors.Is(err, ErrNotFound) && c.isTokenless() }))
+		return typed[[]byte](c.do(ctx, c.newWaiter(ctx), call{op: op, arg: path, class: class, work: work}))
+	}
+	if c.provider.GetLocal == nil {
+		return read(ctx, c.classes.metadata, c.provider.Get)
+	}
+	short, cancel := context.WithTimeout(ctx, min(staleWait, c.timeLeft(ctx)/2))
+	defer cancel()
+	local, err := read(short, c.classes.local, c.provider.GetLocal)
+	if err != nil {
+		return read(ctx, c.classes.metadata, c.provider.Get)
+	}
+	if body, err := read(short, c.classes.metadata, c.provider.Get); err == nil {
+		return body, nil
+	}
+	return local, c.checkUsable(ctx)
 }

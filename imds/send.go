@@ -70,6 +70,9 @@ func (f *fetch) send(ctx context.Context, req *Request, token *session.Token) (a
 	if resp.Status != 0 && ctx.Err() == nil && !challenged {
 		f.learnFrom(resp, err)
 	}
+	if err == nil && token != nil && token.Value == "" {
+		c.noteTokenlessRead(ctx)
+	}
 	attempt := Attempt{
 		Cloud: c.provider.Cloud, Op: f.conn.op, Method: out.Method, Path: out.Path,
 		Number: number, Status: resp.Status, Duration: time.Since(resp.Sent), Err: err,
@@ -159,7 +162,20 @@ func (f *fetch) judge(req *Request, resp *Response) (value any, err error) {
 	if ErrorKind(e) == "other" {
 		e.Err = fmt.Errorf("%w: %w", ErrMalformed, e.Err)
 	}
+	// A missing key is no failure, whoever reports it.
+	failed := resp.Status >= http.StatusBadRequest && ErrorKind(e) != "not_found"
+	if fromService := f.conn.client.provider.FromService; failed && fromService != nil && !fromService(resp) {
+		e.Hint = blameProxy(e.Hint)
+	}
 	return nil, e
+}
+
+func blameProxy(usualHint string) string {
+	const hint = "the answer does not look like the service's own, so a proxy or sidecar likely gave it"
+	if usualHint == "" {
+		return hint
+	}
+	return hint + "; if not, " + usualHint
 }
 
 // learnFrom updates what the client knows of the service after an HTTP answer.

@@ -72,9 +72,22 @@ func (c *Client) openSession(ctx context.Context, conn *Conn) (*session.Token, e
 	token, err := c.session.Open(ctx, service)
 	conn.traceRefresh(ctx, err)
 	if err == nil && token.Value == "" && before != session.Waived {
-		c.log(ctx, slog.LevelWarn, "no session token; sending requests without one", nil)
+		c.warnTokenless.Store(true)
 	}
 	return token, err
+}
+
+func (c *Client) isTokenless() bool {
+	state, _ := c.session.Current()
+	return state == session.Waived
+}
+
+// noteTokenlessRead logs a fallback when it first brings an answer. Before that, the
+// service may be another cloud's, as it often is during detection.
+func (c *Client) noteTokenlessRead(ctx context.Context) {
+	if c.warnTokenless.Swap(false) {
+		c.log(ctx, slog.LevelWarn, "no session token; sending requests without one", nil)
+	}
 }
 
 func (c *Client) requestToken(ctx context.Context, conn *Conn) (session.Grant, error) {

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"path"
 	"strings"
 	"time"
 	"unicode/utf16"
@@ -26,8 +27,9 @@ func (d *drive) open(ctx context.Context, conn *imds.Conn) (reader, error) {
 	return d.openChecked(ctx, conn, imds.ErrNotFound)
 }
 
-// openAsStandIn is for a drive that the service may yet do better than.
-func (d *drive) openAsStandIn(ctx context.Context, conn *imds.Conn) (reader, error) {
+// openAsFallback is for when the service is used too. A drive with no address is then
+// no final answer, since the service may have one.
+func (d *drive) openAsFallback(ctx context.Context, conn *imds.Conn) (reader, error) {
 	return d.openChecked(ctx, conn, imds.ErrUnavailable)
 }
 
@@ -45,10 +47,9 @@ func (d *drive) openChecked(ctx context.Context, conn *imds.Conn, noAddress erro
 	return r, nil
 }
 
-func (d *drive) get(ctx context.Context, conn *imds.Conn, path string) ([]byte, error) {
-	name := strings.TrimPrefix(path, "/")
-	if !fs.ValidPath(name) {
-		return nil, fmt.Errorf("%w: %q does not name a file on the drive", imds.ErrInvalid, path)
+func (d *drive) get(ctx context.Context, conn *imds.Conn, name string) ([]byte, error) {
+	if name = strings.TrimPrefix(name, "/"); !fs.ValidPath(name) {
+		return nil, fmt.Errorf("%w: %q does not name a file on the drive", imds.ErrInvalid, "/"+name)
 	}
 	r, err := d.openChecked(ctx, conn, imds.ErrNotFound)
 	if err != nil {
@@ -56,6 +57,16 @@ func (d *drive) get(ctx context.Context, conn *imds.Conn, path string) ([]byte, 
 	}
 	defer r.close()
 	return r.readFile(ctx, name)
+}
+
+// getUnchanging is get for the files that stay the same for an instance's life. The
+// others, such as meta_data.json with its devices, go out of date on the drive.
+func (d *drive) getUnchanging(ctx context.Context, conn *imds.Conn, name string) ([]byte, error) {
+	dir, file := path.Split(name)
+	if !strings.HasPrefix(dir, "/openstack/") || dir != "/openstack"+contentDir && file != "user_data" && file != "vendor_data.json" {
+		return nil, fmt.Errorf("%w: the drive's copy may be out of date", errors.ErrUnsupported)
+	}
+	return d.get(ctx, conn, name)
 }
 
 // load opens the drive and reads the one file that it must have.
@@ -178,7 +189,7 @@ func (r *driveReader) networkData(ctx context.Context) (networkData, error) {
 	return kit.Optional(readJSON(ctx, r, r.dir+"network_data.json", parseNetworkData))
 }
 
-// ec2 takes a missing tree in its stride, since many drives have none.
+// ec2 returns "" if the drive has no EC2 tree, as many do not.
 func (r *driveReader) ec2(ctx context.Context, key string) (string, error) {
 	return kit.Optional(readJSON(ctx, r, "ec2/latest/meta-data.json", func(r *imds.Response) (string, error) {
 		var tree map[string]any
@@ -190,4 +201,9 @@ func (r *driveReader) ec2(ctx context.Context, key string) (string, error) {
 
 func (r *driveReader) userData(ctx context.Context) ([]byte, error) {
 	return r.readFile(ctx, r.dir+"user_data")
+}
+
+func (r *driveReader) content(ctx context.Context, name string) ([]byte, error) {
+	data, err := r.readFile(ctx, "openstack"+name)
+	return fromUTF16(data), err
 }

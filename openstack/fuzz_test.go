@@ -17,6 +17,7 @@ import (
 	"github.com/cloudmeta/cloudmeta/imds"
 	"github.com/cloudmeta/cloudmeta/imds/imdstest"
 	"github.com/cloudmeta/cloudmeta/internal/chaos/fuzzbed"
+	tb "github.com/cloudmeta/cloudmeta/internal/testbed"
 	"github.com/cloudmeta/cloudmeta/openstack"
 )
 
@@ -24,7 +25,7 @@ var fuzzCloud = fuzzbed.Cloud{Provider: func() imds.Provider { return openstack.
 
 const (
 	fuzzMetaData = `{"uuid":"0b5e7c1a","name":"web-1","hostname":"web-1.novalocal","availability_zone":"zone a","admin_pass":"CANARY",` +
-		`"meta":{"a":"b","n":1},"public_keys":{"k":"ssh-rsa AAAA\nssh-rsa BBBB"},"keys":[{"type":"x509","data":"CANARY"}]}`
+		`"meta":{"a":"b","n":1},"public_keys":{"k":"` + tb.SSHKey + `\nssh-rsa BBBB"},"keys":[{"type":"x509","data":"CANARY"}]}`
 	fuzzNetworkData = `{"links":[{"id":"a","ethernet_mac_address":"FA:16:3E:00:00:01"},{"id":"b","vlan_mac_address":"fa:16:3e:00:00:02"}],` +
 		`"networks":[{"link":"b","type":"ipv6","ip_address":"2001:db8::1/64"},{"link":"a","type":"ipv4_dhcp"},{"link":"c","ip_address":"10.0.0.3"}]}`
 )

@@ -1,6 +1,7 @@
 package openstack
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -14,16 +15,30 @@ import (
 // metaData has no field for admin_pass or random_seed, so those secrets go no
 // further than the decoder.
 type metaData struct {
-	UUID      string                     `json:"uuid"`
-	Name      string                     `json:"name"`
-	Hostname  string                     `json:"hostname"`
-	Zone      string                     `json:"availability_zone"`
-	ProjectID string                     `json:"project_id"`
-	Meta      map[string]json.RawMessage `json:"meta"`
+	UUID string `json:"uuid"`
 
-	// Decoded only when asked for, so that an odd form costs nothing else.
-	PublicKeys json.RawMessage `json:"public_keys"`
-	Keys       json.RawMessage `json:"keys"`
+	// Each read decodes the fields that it needs, so that a bad one fails no other.
+	Name          json.RawMessage `json:"name"`
+	Hostname      json.RawMessage `json:"hostname"`
+	Zone          json.RawMessage `json:"availability_zone"`
+	ProjectID     json.RawMessage `json:"project_id"`
+	Meta          json.RawMessage `json:"meta"`
+	PublicKeys    json.RawMessage `json:"public_keys"`
+	Keys          json.RawMessage `json:"keys"`
+	NetworkConfig json.RawMessage `json:"network_config"`
+}
+
+// decodeField leaves v alone if the field is absent or empty. Some writers of config
+// drives give an empty list for an empty object, or the reverse.
+func decodeField(name string, raw json.RawMessage, v any) error {
+	switch strings.Join(strings.Fields(string(raw)), "") {
+	case "", "[]", "{}":
+		return nil
+	}
+	if json.Unmarshal(raw, v) != nil {
+		return fmt.Errorf("%w: %s in meta_data.json cannot be read", imds.ErrMalformed, name)
+	}
+	return nil
 }
 
 func parseMetaData(r *imds.Response) (metaData, error) {
@@ -45,12 +60,19 @@ const (
 )
 
 func instance(ctx context.Context, r reader) (imds.Instance, error) {
-	flavor, err := r.ec2(ctx, keyInstanceType)
 	meta := r.metaData()
-	return imds.Instance{
-		ID: meta.UUID, Name: meta.Name, Hostname: meta.Hostname, Type: flavor, Account: meta.ProjectID, Zone: meta.Zone,
-		Kubernetes: imds.KubernetesNode{ProviderID: "openstack:///" + meta.UUID, Zone: zoneLabel(meta.Zone)},
-	}, err
+	in := imds.Instance{ID: meta.UUID}
+	err := cmp.Or(
+		decodeField("name", meta.Name, &in.Name),
+		decodeField("hostname", meta.Hostname, &in.Hostname),
+		decodeField("project_id", meta.ProjectID, &in.Account),
+		decodeField("availability_zone", meta.Zone, &in.Zone))
+	if err != nil {
+		return imds.Instance{}, err
+	}
+	in.Kubernetes = imds.KubernetesNode{ProviderID: "openstack:///" + in.ID, Zone: zoneLabel(in.Zone)}
+	in.Type, err = r.ec2(ctx, keyInstanceType)
+	return in, err
 }
 
 // zoneLabel makes a label value of a zone's name, as Kubernetes does.
@@ -64,8 +86,13 @@ func zoneLabel(zone string) string {
 }
 
 func tags(_ context.Context, r reader) (map[string]string, error) {
+	var meta map[string]json.RawMessage
+	if err := decodeField("meta", r.metaData().Meta, &meta); err != nil {
+		return nil, err
+	}
+	delete(meta, "admin_pass") // Cloudbase-Init takes the Windows password from here.
 	tags := make(map[string]string)
-	for key, raw := range r.metaData().Meta {
+	for key, raw := range meta {
 		var value string
 		if json.Unmarshal(raw, &value) != nil {
 			value = string(raw) // a drive made by hand may have a bare number or boolean
@@ -80,9 +107,11 @@ func sshKeys(_ context.Context, r reader) ([]string, error) {
 	var named map[string]string
 	var listed []string // a drive made by hand may give no names
 	meta := r.metaData()
-	decodes := func(raw json.RawMessage, v any) bool { return raw == nil || json.Unmarshal(raw, v) == nil }
-	if !decodes(meta.Keys, &pairs) || !decodes(meta.PublicKeys, &named) && !decodes(meta.PublicKeys, &listed) {
-		return nil, fmt.Errorf("%w: the keys in meta_data.json cannot be read", imds.ErrMalformed)
+	if err := decodeField("keys", meta.Keys, &pairs); err != nil {
+		return nil, err
+	}
+	if err := decodeField("public_keys", meta.PublicKeys, &named); err != nil && json.Unmarshal(meta.PublicKeys, &listed) != nil {
+		return nil, err
 	}
 	var keys []string
 	notSSH := make(map[string]bool) // a key pair can be an X.509 certificate

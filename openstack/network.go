@@ -5,7 +5,9 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"io/fs"
 	"net/netip"
+	"path"
 	"slices"
 	"strings"
 
@@ -88,36 +90,74 @@ func parseEC2Address(text string) (netip.Addr, error) {
 	return ip, nil
 }
 
-func network(ctx context.Context, r reader, found func(imds.Network)) error {
+// readNetworkData falls back on the older network_config where there is no
+// network_data.json.
+func readNetworkData(ctx context.Context, r reader) (networkData, error) {
 	data, err := r.networkData(ctx)
+	if err != nil || data.links > 0 {
+		return data, err
+	}
+	var config struct {
+		ContentPath string `json:"content_path"`
+	}
+	if err := decodeField("network_config", r.metaData().NetworkConfig, &config); err != nil || config.ContentPath == "" {
+		return data, err
+	}
+	if dir, name := path.Split(config.ContentPath); dir != contentDir || name == "." || !fs.ValidPath(name) {
+		return data, fmt.Errorf("%w: network_config does not point into %s", imds.ErrMalformed, contentDir)
+	}
+	file, err := kit.Optional(r.content(ctx, config.ContentPath))
+	if err != nil {
+		return data, err
+	}
+	return parseInterfacesFile(file)
+}
+
+func network(ctx context.Context, r reader, found func(imds.Network)) error {
+	data, err := readNetworkData(ctx, r)
 	if err != nil {
 		return err
 	}
 	if err := kit.CheckLimit(data.links, imds.MaxInterfaces, "interfaces"); err != nil {
 		return err
 	}
-	var ips [2]netip.Addr // local, then public
-	for i, key := range [...]string{keyLocalIPv4, keyPublicIPv4} {
-		found(imds.Network{Addresses: data.with(ips[0], ips[1])})
-		text, err := r.ec2(ctx, key)
-		if err != nil {
-			return err
-		}
-		if ips[i], err = parseEC2Address(text); err != nil {
-			return fmt.Errorf("%s: %w", key, err)
-		}
+	var local, public netip.Addr
+	found(imds.Network{Addresses: data.merge(local, public)})
+	if local, err = readEC2Address(ctx, r, keyLocalIPv4); err != nil {
+		return err
 	}
-	addresses := data.with(ips[0], ips[1])
+	found(imds.Network{Addresses: data.merge(local, public)})
+	if public, err = readEC2Address(ctx, r, keyPublicIPv4); err != nil {
+		return err
+	}
+	addresses := data.merge(local, public)
 	if len(addresses) == 0 {
 		return r.noAddress()
 	}
-	found(imds.Network{Addresses: addresses, Kubernetes: nodeAddresses(addresses, r.metaData().Hostname)})
+	var hostname string
+	if err := decodeField("hostname", r.metaData().Hostname, &hostname); err != nil {
+		found(imds.Network{Addresses: addresses})
+		return err
+	}
+	found(imds.Network{Addresses: addresses, Kubernetes: nodeAddresses(addresses, hostname)})
 	return nil
 }
 
-// with returns the addresses, given the first fixed and floating IPv4 ones, either
-// of which may be zero.
-func (d networkData) with(local, public netip.Addr) []imds.Address {
+func readEC2Address(ctx context.Context, r reader, key string) (netip.Addr, error) {
+	text, err := r.ec2(ctx, key)
+	if err != nil {
+		return netip.Addr{}, err
+	}
+	ip, err := parseEC2Address(text)
+	if err != nil {
+		err = fmt.Errorf("%s: %w", key, err)
+	}
+	return ip, err
+}
+
+// merge returns the addresses with the first fixed and floating IPv4 ones added.
+// Either of those may be zero.
+func (d networkData) merge(local, public netip.Addr) []imds.Address {
 	addresses := slices.Clone(d.addresses)
 	i := slices.IndexFunc(addresses, func(a imds.Address) bool { return a.IP == local })
 	if i < 0 {
@@ -136,7 +176,8 @@ func (d networkData) with(local, public netip.Addr) []imds.Address {
 	return addresses
 }
 
-// nodeAddresses comes as near as metadata can. Kubernetes asks the compute API.
+// nodeAddresses can only approximate the list that Kubernetes makes, since that
+// comes from the compute API.
 func nodeAddresses(addresses []imds.Address, hostname string) []imds.NodeAddress {
 	var internal, external []imds.NodeAddress
 	for _, a := range addresses {

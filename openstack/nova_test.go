@@ -77,8 +77,13 @@ func TestRealNovaDataGivesTheExpectedValues(t *testing.T) {
 				server := s.server()
 				client := tb.Client(t, openstack.Provider(&openstack.Options{Source: source, ConfigDrive: "testdata/" + name + ".iso.gz"}), server)
 				in := tb.Must(client.Instance(t.Context()))(t)
-				tb.Equal(t, []string{in.ID, in.Name, in.Hostname, in.Zone, in.Account, in.Type, in.Kubernetes.ProviderID},
-					[]string{want.UUID, want.Name, s.Hostname, want.Zone, want.Project, want.Type, "openstack:///" + want.UUID})
+				tb.Equal(t, in.ID, want.UUID)
+				tb.Equal(t, in.Name, want.Name)
+				tb.Equal(t, in.Hostname, s.Hostname)
+				tb.Equal(t, in.Zone, want.Zone)
+				tb.Equal(t, in.Account, want.Project)
+				tb.Equal(t, in.Type, want.Type)
+				tb.Equal(t, in.Kubernetes.ProviderID, "openstack:///"+want.UUID)
 				tb.Equal(t, tb.Must(client.Tags(t.Context()))(t).Values, want.Meta)
 				checkNetwork(t, client, want)
 

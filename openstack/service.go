@@ -14,6 +14,7 @@ import (
 const (
 	latest       = "/openstack/latest/"
 	metaDataPath = latest + "meta_data.json"
+	contentDir   = "/content/" // under /openstack
 
 	// driveWithin is how long the service's first answer waits to be compared with
 	// the drive.
@@ -33,8 +34,8 @@ func (service) probe(ctx context.Context, conn *imds.Conn) error {
 	return err
 }
 
-// sharedMetaData lets questions that come together share the document, to spare
-// the rate limit.
+// sharedMetaData lets reads that come together share one request, since Neutron may
+// allow only one a second.
 func sharedMetaData(ctx context.Context, conn *imds.Conn, fetch func(context.Context, *imds.Conn) (metaData, error)) (metaData, error) {
 	return imds.Shared(ctx, conn, "meta_data", 2*time.Second, fetch)
 }
@@ -87,8 +88,8 @@ func (serviceReader) noAddress() error {
 	return fmt.Errorf("%w: the metadata service lists no address", imds.ErrNotFound)
 }
 
-// fetchConfirmed believes a 404 only if it comes again after the instance's own document
-// has been read. Nova gives the same 404 when it cannot find the instance.
+// fetchConfirmed believes a 404 only if it comes again after the instance's own
+// document has been read. Nova gives the same 404 when it cannot find the instance.
 func fetchConfirmed[T any](ctx context.Context, conn *imds.Conn, req imds.Request, parse func(*imds.Response) (T, error)) (T, error) {
 	return kit.Confirm(
 		func() (T, error) { return imds.Fetch(ctx, conn, req, parse) },
@@ -116,5 +117,15 @@ func (s serviceReader) ec2(ctx context.Context, key string) (string, error) {
 }
 
 func (s serviceReader) userData(ctx context.Context) ([]byte, error) {
-	return fetchConfirmed(ctx, s.conn, imds.Request{Path: latest + "user_data"}, (*imds.Response).Bytes)
+	// User data that is set to the empty string, as Terraform does, is an empty 200.
+	return fetchConfirmed(ctx, s.conn, imds.Request{Path: latest + "user_data", AllowEmpty: true}, func(r *imds.Response) ([]byte, error) {
+		if len(r.Body) == 0 {
+			return nil, fmt.Errorf("%w: the user data is empty", imds.ErrNotFound)
+		}
+		return r.Body, nil
+	})
+}
+
+func (s serviceReader) content(ctx context.Context, path string) ([]byte, error) {
+	return fetchConfirmed(ctx, s.conn, imds.Request{Path: "/openstack" + path, AllowEmpty: true}, (*imds.Response).Bytes)
 }

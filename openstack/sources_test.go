@@ -57,7 +57,10 @@ func TestEachQuestionGoesToTheBetterSource(t *testing.T) {
 			t.Helper()
 			network, tags := tb.Must(client.Network(t.Context()))(t), tb.Must(client.Tags(t.Context()))(t)
 			tb.Equal(t, tb.Addresses(network), addresses)
-			tb.Equal(t, []any{tags.Values["stage"], tags.Stale, network.Stale, network.RefreshErr != nil}, []any{stage, stale, stale, stale})
+			tb.Equal(t, tags.Values["stage"], stage)
+			tb.Equal(t, tags.Stale, stale)
+			tb.Equal(t, network.Stale, stale)
+			tb.Equal(t, network.RefreshErr != nil, stale)
 			tb.Takes(t, 0, 0, func() { tb.Equal(t, tb.Must(client.Instance(t.Context()))(t).Stale, false) })
 			time.Sleep(10 * time.Minute)
 		}
@@ -131,7 +134,9 @@ func TestWhenBothFailTheErrorHasBothCauses(t *testing.T) {
 			} {
 				e := tb.Is(t, read(onHost(t, tc.host, down(imdstest.Status(503)))), imds.ErrUnavailable, tc.want)
 				assert.NotErrorIs(t, e, imds.ErrNotFound)
-				tb.Equal(t, []any{e.Status, imds.ErrorKind(e), strings.Contains(e.Error(), "hunter2")}, []any{503, "unavailable", false})
+				tb.Equal(t, e.Status, 503)
+				tb.Equal(t, imds.ErrorKind(e), "unavailable")
+				assert.NotContains(t, e.Error(), "hunter2")
 				tb.Equal(t, read(onHost(t, tc.host, imdstest.NewOpenStack())), nil)
 			}
 		})
@@ -182,7 +187,7 @@ func TestTheDriveIsFoundWithoutUdev(t *testing.T) {
 }
 
 func TestDrivesMadeByHand(t *testing.T) {
-	const clean = "{\n\"uuid\": \"node-1\",\n\"name\": \"Büro\",\n\"meta\": {\"n\": \"1\"},\n\"public_keys\": {\"0\": \"ssh-rsa A\\n\"}\n}\n"
+	const clean = "{\n\"uuid\": \"node-1\",\n\"name\": \"Büro\",\n\"meta\": {\"n\": \"1\"},\n\"public_keys\": {\"0\": \"" + tb.SSHKey + "\\n\"}\n}\n"
 	wide := []byte{0xFF, 0xFE}
 	for _, unit := range utf16.Encode([]rune(clean)) {
 		wide = append(wide, byte(unit), byte(unit>>8))
@@ -192,16 +197,17 @@ func TestDrivesMadeByHand(t *testing.T) {
 		"BOM and CRLF":       {"latest/meta_data.json": "\uFEFF" + strings.ReplaceAll(clean, "\n", "\r\n")},
 		"UTF-16":             {"latest/meta_data.json": string(wide)},
 		"unknown fields":     {"latest/meta_data.json": `{"extra":[{}],"availability_zone":null,` + clean[1:]},
-		"keys without names": {"latest/meta_data.json": strings.Replace(clean, `{"0": "ssh-rsa A\n"}`, `["ssh-rsa A"]`, 1)},
+		"keys without names": {"latest/meta_data.json": strings.Replace(clean, `{"0": "`+tb.SSHKey+`\n"}`, `["`+tb.SSHKey+`"]`, 1)},
 		"a bare number":      {"latest/meta_data.json": strings.Replace(clean, `"1"`, "1", 1)},
 		"without a latest":   {"2012-08-10/meta_data.json": `{"uuid":"old"}`, "2018-08-27/meta_data.json": clean, "content/0000": ""},
 	} {
 		tb.Run(t, name, func(t *testing.T) {
 			client := onHost(t, mounted(files), down(imdstest.Status(403)))
 			in := tb.Must(client.Instance(t.Context()))(t)
-			tb.Equal(t, []string{in.ID, in.Name}, []string{"node-1", "Büro"})
+			tb.Equal(t, in.ID, "node-1")
+			tb.Equal(t, in.Name, "Büro")
 			tb.Equal(t, tb.Must(client.Tags(t.Context()))(t).Values, map[string]string{"n": "1"})
-			tb.Equal(t, tb.Must(client.SSHKeys(t.Context()))(t), []string{"ssh-rsa A"})
+			tb.Equal(t, tb.Must(client.SSHKeys(t.Context()))(t), []string{tb.SSHKey})
 			tb.Is(t, tb.Err(client.UserData(t.Context())), imds.ErrNotFound)
 			// A drive with no address is no stand-in for the service.
 			assert.NotErrorIs(t, tb.Is(t, tb.Err(client.Network(t.Context())), imds.ErrDenied), imds.ErrNotFound)
@@ -282,4 +288,70 @@ func TestGetReadsAForcedDrive(t *testing.T) {
 	tb.Equal(t, string(tb.Must(client.Get(t.Context(), "/openstack/content/0000"))(t)), "x\n")
 	tb.Is(t, tb.Err(client.Get(t.Context(), "/openstack/none")), imds.ErrNotFound)
 	tb.Is(t, tb.Err(client.Get(t.Context(), "/../../x")), imds.ErrInvalid)
+}
+
+func TestABadFieldFailsOnlyTheReadThatNeedsIt(t *testing.T) {
+	for _, tc := range []struct{ field, failing string }{
+		{field: `"meta":[]`},
+		{field: `"keys":{}, "public_keys":[ ]`},
+		{field: `"meta":["a"]`, failing: "tags"},
+		{field: `"public_keys":7`, failing: "keys"},
+		{field: `"availability_zone":7`, failing: "instance"},
+	} {
+		tb.Run(t, tc.field, func(t *testing.T) {
+			server := imdstest.NewOpenStack()
+			tb.Serve(server, "meta_data.json", `{"uuid":"a",`+tc.field+`}`)
+			client := tb.Client(t, openstack.Provider(nil), server)
+			for read, err := range map[string]error{
+				"instance":  tb.Err(client.Instance(t.Context())),
+				"tags":      tb.Err(client.Tags(t.Context())),
+				"keys":      tb.Err(client.SSHKeys(t.Context())),
+				"user data": tb.Err(client.UserData(t.Context())),
+				"network":   tb.Err(client.Network(t.Context())),
+			} {
+				if read == tc.failing {
+					assert.ErrorIs(t, err, imds.ErrMalformed, read)
+				} else {
+					assert.NoError(t, err, read)
+				}
+			}
+		})
+	}
+}
+
+func TestTheWindowsPasswordIsNoTag(t *testing.T) {
+	client := driveOnly(t, map[string]string{"latest/meta_data.json": `{"uuid":"a","meta":{"admin_pass":"hunter2","role":"web"}}`})
+	tb.Equal(t, tb.Must(client.Tags(t.Context()))(t).Values, map[string]string{"role": "web"})
+}
+
+func TestGetFallsBackOnTheDriveForFilesThatNeverChange(t *testing.T) {
+	const onDrive = `{"uuid":"a"}`
+	host := fstest.MapFS{}
+	unchanging := map[string]bool{
+		"latest/vendor_data.json": true, "latest/user_data": true, "content/0000": true,
+		"latest/meta_data.json": false, "latest/network_data.json": false, "latest/vendor_data2.json": false,
+	}
+	for name := range unchanging {
+		host["mnt/config/openstack/"+name] = &fstest.MapFile{Data: []byte(onDrive)}
+	}
+	for name, effect := range map[string]imdstest.Effect{"503": imdstest.Status(503), "hang": imdstest.Hang(), "refused": imdstest.Refuse()} {
+		tb.Run(t, name, func(t *testing.T) {
+			client := onHost(t, host, down(effect))
+			for range 2 { // The breaker is open the second time.
+				for name, fallsBack := range unchanging {
+					if !fallsBack {
+						tb.Is(t, tb.Err(client.Get(t.Context(), "/openstack/"+name)), imds.ErrUnavailable)
+						continue
+					}
+					tb.Takes(t, 0, time.Second, func() {
+						tb.Equal(t, string(tb.Must(client.Get(t.Context(), "/openstack/"+name))(t)), onDrive)
+					})
+				}
+			}
+		})
+	}
+	tb.Run(t, "a healthy service comes first", func(t *testing.T) {
+		got := tb.Must(onHost(t, host, imdstest.NewOpenStack()).Get(t.Context(), "/openstack/latest/vendor_data.json"))(t)
+		tb.Equal(t, string(got), "{}")
+	})
 }

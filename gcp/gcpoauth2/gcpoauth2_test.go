@@ -46,6 +46,7 @@ func TestAuthorizesARequest(t *testing.T) {
 	defer service.Close()
 
 	opts := &imds.CredentialsOptions{ServiceAccount: account, Scopes: []string{"a", "b"}}
+	server.Update(func(m *imdstest.Machine) { m.GCP.Scopes = opts.Scopes })
 	ctx := context.WithValue(t.Context(), oauth2.HTTPClient, service.Client())
 	resp, err := oauth2.NewClient(ctx, gcpoauth2.NewTokenSource(client, opts)).Get(service.URL)
 	require.NoError(t, err)

@@ -66,6 +66,10 @@ func (a *aws) serve(c *call) (reply, error) {
 	s := c.server
 	version, path, _ := strings.Cut(strings.TrimPrefix(c.Path, "/"), "/")
 	path = "/" + path
+	settings := s.machine.AWS
+	if settings.CredentialsOnly && !strings.HasPrefix(path+"/", awsRoles) {
+		return reply{status: http.StatusNotFound, header: http.Header{}, body: "404 page not found\n"}, nil
+	}
 	if path == "/api/token" {
 		return a.issueToken(c, version), nil
 	}
@@ -73,7 +77,7 @@ func (a *aws) serve(c *call) (reply, error) {
 		return a.failure(c, http.StatusMethodNotAllowed), nil
 	}
 	var left time.Duration
-	if tokens := c.Header[awsTokenHeader]; len(tokens) > 0 || !s.machine.AWS.AllowIMDSv1 {
+	if tokens := c.Header[awsTokenHeader]; len(tokens) > 0 || !settings.AllowIMDSv1 && !settings.CredentialsOnly {
 		left = time.Until(s.sessions.expiry[nth(tokens, 0)])
 		if len(tokens) != 1 || left <= 0 {
 			return a.failure(c, http.StatusUnauthorized), nil
@@ -114,6 +118,10 @@ func (a *aws) read(s *Server, version, path string) (string, bool) {
 		return "", false
 	}
 	body, ok := a.tree.get(s, a.build).read(path)
+	lists := []string{awsRoles, awsMeta + "public-keys/", awsMeta + "tags/instance/"}
+	if !ok && s.machine.AWS.BlankLists && slices.Contains(lists, strings.TrimSuffix(path, "/")+"/") {
+		return "", true
+	}
 	if role := strings.TrimPrefix(path, awsRoles); ok && role != path && role != "" {
 		cred := s.credential(strings.TrimSuffix(role, "/"), 6*time.Hour)
 		body = toJSON(object{
@@ -157,7 +165,7 @@ func (a *aws) build(s *Server) files {
 	if m.AWS.ZoneID != "" {
 		f.put(awsMeta+"placement/availability-zone-id", m.AWS.ZoneID)
 	}
-	f.put("/user-data", string(m.UserData))
+	f.putUserData(m)
 
 	if !m.AWS.TagsHidden {
 		f[awsMeta+"tags/instance/"] = strings.Join(slices.Sorted(maps.Keys(m.Tags)), "\n")
@@ -180,6 +188,12 @@ func (a *aws) build(s *Server) files {
 	a.putIdentityDocument(f, m)
 	f.putAWSEvents(s)
 	return f
+}
+
+func (f files) putUserData(m *Machine) {
+	if m.servesUserData() {
+		f["/user-data"] = string(m.UserData)
+	}
 }
 
 func (f files) putKeys(keys []string) {
@@ -259,7 +273,7 @@ func (a *aws) putIdentityDocument(f files, m *Machine) {
 	}, "", "  ")
 	f[dir+"document"] = string(doc)
 	sum := sha512.Sum512(doc)
-	f[dir+"signature"] = wrapLines(base64.StdEncoding.EncodeToString(sum[:]))
-	f[dir+"pkcs7"] = wrapLines(unsignedPKCS7(string(doc)))
+	f[dir+"signature"] = wrapLines(base64.StdEncoding.EncodeToString(sum[:]), 76, "\n")
+	f[dir+"pkcs7"] = wrapLines(unsignedPKCS7(string(doc)), 76, "\n")
 	f[dir+"rsa2048"] = f[dir+"pkcs7"]
 }

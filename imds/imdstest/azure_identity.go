@@ -20,7 +20,7 @@ func (a *azure) token(c *call) reply {
 	switch {
 	case resource == "":
 		return a.reject(c, http.StatusBadRequest, "Required audience parameter not specified")
-	case strings.HasSuffix(resource, "/.default"):
+	case strings.HasSuffix(resource, "/.default"), isOtherCloudsManager(&c.server.machine, resource):
 		return a.identityError(c, http.StatusBadRequest, "invalid_resource", "The resource principal was not found in the tenant")
 	}
 	id, selector, problem := chooseAzureIdentity(c)
@@ -49,6 +49,19 @@ func (a *azure) token(c *call) reply {
 		body[selector] = id.ResourceID
 	}
 	return a.answer(c, http.StatusOK, toJSON(body))
+}
+
+func azureEnvironment(m *Machine) string { return cmp.Or(m.Azure.Environment, "AzurePublicCloud") }
+
+// isOtherCloudsManager reports whether resource is the Resource Manager of an Azure
+// cloud that the machine is not in.
+func isOtherCloudsManager(m *Machine, resource string) bool {
+	owner := map[string]string{
+		"https://management.azure.com":         "AzurePublicCloud",
+		"https://management.chinacloudapi.cn":  "AzureChinaCloud",
+		"https://management.usgovcloudapi.net": "AzureUSGovernmentCloud",
+	}[strings.TrimSuffix(resource, "/")]
+	return owner != "" && !strings.EqualFold(owner, azureEnvironment(m))
 }
 
 // chooseAzureIdentity returns the identity that a request asks for and the query

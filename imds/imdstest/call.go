@@ -130,6 +130,8 @@ func (c *call) apply() (reply, error) {
 		return svc.answer(c, e.status, e.text), nil
 	case webPage:
 		return reply{status: http.StatusOK, header: http.Header{"Content-Type": {"text/html; charset=utf-8"}}, body: portalPage}, nil
+	case proxy:
+		return reply{status: e.status, header: http.Header{"Via": {"1.1 imdstest"}}}, nil
 	case endless:
 		r := svc.answer(c, http.StatusOK, "")
 		r.endless = true

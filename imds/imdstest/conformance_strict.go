@@ -15,6 +15,7 @@ import (
 // TestProviderStrict makes the checks of [TestProvider], and then these, each on
 // a new client and on one that has been running:
 //
+//   - the SSH keys must be valid, and not made-up text;
 //   - a passing 404 must be forgotten, and must not end a watch or remove an event;
 //   - a lasting 404 must not pass for an empty value, or for "no events";
 //   - a service that takes 6 s over every reply must still give new values;
@@ -25,7 +26,7 @@ import (
 // Setup and the fake clock are as for TestProvider. The checks of TestProvider
 // will stay as they are, but later versions may add to these.
 func TestProviderStrict(setup func() (imds.Provider, *Server)) error {
-	c := &checker{setup: setup}
+	c := &checker{setup: setup, strict: true}
 	return c.run(func(r read, want baseline) {
 		c.checkFaults(r, want)
 		for _, running := range []bool{false, true} {

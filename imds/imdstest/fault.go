@@ -51,6 +51,7 @@ const (
 	redirect
 	revoke
 	hopLimit
+	proxy
 )
 
 // Hang accepts the request and never answers.
@@ -121,6 +122,11 @@ func Empty() Effect { return Respond(http.StatusOK, "") }
 // HTML answers 200 with a web page and none of the cloud's headers, as a
 // captive portal does.
 func HTML() Effect { return Effect{kind: webPage} }
+
+// Proxy answers with the code, no body and none of the cloud's headers, as a proxy
+// or sidecar does in the service's place. To let some paths pass, first inject a
+// Fault with no Effect for each. A code outside 200 to 599 gives a 500 that says so.
+func Proxy(code int) Effect { return checkStatus(Effect{kind: proxy, status: code}) }
 
 // Endless answers 200 with a body that never ends.
 func Endless() Effect { return Effect{kind: endless} }

@@ -58,6 +58,9 @@ func (g *gcp) addEvents(s *Server, instance keys) {
 		}
 		return g.answerJSON(c, http.StatusServiceUnavailable, object{"error": "no notifications have been received yet, try again later"})
 	}))
+	if s.machine.GCP.MaintenanceDirectory {
+		set(gcpUpcoming, object{"maintenanceType": "", "maintenanceStatus": "", "windowStartTime": ""})
+	}
 	if s.machine.GCP.GracefulShutdown {
 		set(gcpShutdown, keys{"stop-state": "UNSPECIFIED", "target-state": "UNSPECIFIED"})
 	}
@@ -69,14 +72,18 @@ func (g *gcp) addEvents(s *Server, instance keys) {
 		case gcpMaintenance:
 			set(e.signal, e.Code)
 		case gcpUpcoming:
-			set(e.signal, upcomingMaintenance(e))
+			if notice := upcomingMaintenance(e); s.machine.GCP.MaintenanceDirectory {
+				set(e.signal, notice)
+			} else {
+				set(e.signal, document{notice})
+			}
 		case gcpShutdown:
 			set(e.signal, shutdownDetails(e))
 		}
 	}
 }
 
-func upcomingMaintenance(e event) document {
+func upcomingMaintenance(e event) object {
 	doc := object{
 		"maintenanceType":       "SCHEDULED",
 		"maintenanceStatus":     "PENDING",
@@ -93,7 +100,7 @@ func upcomingMaintenance(e event) document {
 	if e.Description != "" {
 		doc["maintenanceReason"] = e.Description
 	}
-	return document{doc}
+	return doc
 }
 
 // shutdownDetails chooses request-timestamp and max-duration so that their sum is

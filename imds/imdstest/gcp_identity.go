@@ -6,6 +6,7 @@ import (
 	"encoding/base64"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 )
@@ -16,7 +17,7 @@ func (g *gcp) accounts(m *Machine) object {
 		account := keys{
 			"aliases":  []string{},
 			"email":    id.Name,
-			"scopes":   []string{"https://www.googleapis.com/auth/cloud-platform"},
+			"scopes":   gcpScopes(m),
 			"token":    endpoint(func(c *call) reply { return g.token(c, id.Name) }),
 			"identity": endpoint(func(c *call) reply { return g.identity(c, id.Name) }),
 		}
@@ -29,6 +30,13 @@ func (g *gcp) accounts(m *Machine) object {
 	return out
 }
 
+func gcpScopes(m *Machine) []string {
+	if m.GCP.Scopes == nil {
+		return []string{"https://www.googleapis.com/auth/cloud-platform"}
+	}
+	return m.GCP.Scopes
+}
+
 func (g *gcp) token(c *call, email string) reply {
 	m := &c.server.machine
 	enforce := gcpFlag(c, "enforce_scopes")
@@ -38,6 +46,12 @@ func (g *gcp) token(c *call, email string) reply {
 	key := email
 	if enforce || m.GCP.WorkloadIdentity || strings.EqualFold(m.Tags["enable-access-token-enforce-scopes"], "true") {
 		key += c.Query.Get("scopes")
+		for scope := range strings.SplitSeq(c.Query.Get("scopes"), ",") {
+			// A pod's token is not limited by the scopes of its node.
+			if scope != "" && !m.GCP.WorkloadIdentity && !slices.Contains(gcpScopes(m), scope) {
+				return g.failure(c, http.StatusBadRequest)
+			}
+		}
 	}
 	cred := c.server.credential(key, time.Hour)
 	return g.answerJSON(c, http.StatusOK, object{

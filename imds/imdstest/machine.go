@@ -16,7 +16,7 @@ type Machine struct {
 	Type     string // instance type, VM size, machine type or flavor
 	Image    string // on Azure, publisher:offer:sku:version or a resource ID; not on OpenStack
 	Account  string // account, subscription or project ID
-	Region   string // AWS and Azure only
+	Region   string // AWS and Azure; on GCP, see ServeRegion
 	Zone     string // on Azure, a bare number
 	Spot     bool
 
@@ -28,6 +28,10 @@ type Machine struct {
 
 	UserData []byte   // empty means none
 	SSHKeys  []string // OpenSSH public key lines
+
+	// BlankUserData serves the lack of user data as an empty 200 in place of a 404,
+	// as happens when it is set to the empty string. Azure has no such difference.
+	BlankUserData bool
 
 	// Identities are the IAM role (only the first counts), the managed
 	// identities, or the service accounts (the first is "default"). Without
@@ -93,6 +97,14 @@ type AWSSettings struct {
 	ZoneID      string // such as "euw1-az2"; empty gives 404
 	AllowIMDSv1 bool   // answer requests that carry no session token
 	TagsHidden  bool   // tag access is off, so the tag paths give 404
+
+	// BlankLists serves an empty 200, in place of a 404, for the list of roles or
+	// of SSH keys when there are none, and for tags/instance when tags are hidden.
+	BlankLists bool
+
+	// CredentialsOnly acts as a developer's credential server. It serves the role
+	// paths with no session token, and gives 404 for all else, token requests too.
+	CredentialsOnly bool
 }
 
 // AzureSettings are the switches of the Azure service.
@@ -100,6 +112,14 @@ type AzureSettings struct {
 	ResourceGroup string
 	ScaleSet      string // empty outside a scale set
 	FaultDomain   int
+
+	// Environment is azEnvironment, such as "AzureChinaCloud". Empty means the
+	// public cloud. A token for another cloud's Resource Manager is refused.
+	Environment string
+
+	// WrapSSHKeys breaks each key with CRLF every 64 characters, as in the keys
+	// that Azure generates.
+	WrapSSHKeys bool
 
 	// StandardPublicIP moves the public addresses from the instance document to
 	// /metadata/loadbalancer, which otherwise gives 404.
@@ -124,6 +144,17 @@ type AzureSettings struct {
 type GCPSettings struct {
 	ProjectNumber     int64
 	ProjectAttributes map[string]string
+
+	// Scopes are the VM's access scopes. Nil means cloud-platform alone. A token
+	// request that enforces any other scope gets 400.
+	Scopes []string
+
+	// ServeRegion adds instance/region, as on App Engine and Cloud Run.
+	ServeRegion bool
+
+	// MaintenanceDirectory makes upcoming-maintenance a directory, so that it gives
+	// 301 unless it is read with a final slash or recursively.
+	MaintenanceDirectory bool
 
 	// WorkloadIdentity shows what a GKE pod sees: a few identity keys and
 	// tokens, with no events, network or machine type.
@@ -166,9 +197,12 @@ func (m Machine) clone() Machine {
 	m.SSHKeys = slices.Clone(m.SSHKeys)
 	m.Identities = slices.Clone(m.Identities)
 	m.Azure.UnavailableVersions = slices.Clone(m.Azure.UnavailableVersions)
+	m.GCP.Scopes = slices.Clone(m.GCP.Scopes)
 	m.GCP.ProjectAttributes = maps.Clone(m.GCP.ProjectAttributes)
 	return m
 }
+
+func (m *Machine) servesUserData() bool { return len(m.UserData) > 0 || m.BlankUserData }
 
 // sampleMachine holds what the four default machines have in common.
 func sampleMachine(mac, private, public string) Machine {

@@ -116,7 +116,7 @@ func (o *openStack) read(s *Server, p string) (string, bool) {
 
 func novaFile(m *Machine, version, name string) (string, bool) {
 	names := []string{"meta_data.json"}
-	if len(m.UserData) > 0 {
+	if m.servesUserData() {
 		names = append(names, "user_data")
 	}
 	for _, later := range [][2]string{
@@ -245,6 +245,6 @@ func novaEC2(s *Server) files {
 		f[awsMeta+name] = text
 	}
 	f.putKeys(m.SSHKeys)
-	f.put("/user-data", string(m.UserData))
+	f.putUserData(m)
 	return f
 }

@@ -32,12 +32,11 @@ func unsignedPKCS7(payload string) string {
 	return base64.StdEncoding.EncodeToString(der)
 }
 
-// wrapLines breaks base64 into lines, as EC2 does.
-func wrapLines(text string) string {
-	const width = 76
+// wrapLines breaks text into lines of a width, with lineEnd between them.
+func wrapLines(text string, width int, lineEnd string) string {
 	var out strings.Builder
 	for ; len(text) > width; text = text[width:] {
-		out.WriteString(text[:width] + "\n")
+		out.WriteString(text[:width] + lineEnd)
 	}
 	return out.String() + text
 }

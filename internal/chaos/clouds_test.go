@@ -98,6 +98,10 @@ var onAWS = &cloud{
 		{form: notFound, path: "/macs/0", subject: "network"},
 		{form: notFound, path: "tags/instance", subject: "tags"},
 		{form: notFound, path: "public-keys", subject: "ssh_keys"},
+		// A blank answer that comes twice, with a good one between, says that there is none.
+		{form: empty | blank, path: "public-keys", subject: "ssh_keys"},
+		{form: empty | blank, path: "security-credentials", subject: "credentials"},
+		{form: empty, path: "user-data", subject: "user_data"},
 		// An instance can have no tags, and a tag or user data can hold anything.
 		{form: empty, path: "tags/instance", subject: "tags", opaque: true},
 		{form: blank, path: "tags/instance", subject: "tags", opaque: true},
@@ -178,6 +182,8 @@ var onOpenStack = &cloud{
 		{form: notFound | hollow, path: "network_data.json", subject: "network"},
 		// An empty 200 is how Nova says that there is no floating address.
 		{form: empty, path: "public-ipv4", subject: "network"},
+		// It is also how Nova serves user data that was set to the empty string.
+		{form: empty, path: "user_data", subject: "user_data"},
 		{form: junk | hollow | blank, path: "user_data", subject: "user_data", opaque: true},
 	},
 }

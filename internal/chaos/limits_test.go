@@ -254,6 +254,7 @@ func TestCredentialKeyLimit(t *testing.T) {
 		server := imdstest.NewGCP()
 		client := testbed.Client(t, onGCP.provider(), server)
 		cached := func(scope int) bool {
+			server.Update(func(m *imdstest.Machine) { m.GCP.Scopes = []string{fmt.Sprint(scope)} })
 			server.ClearRequests()
 			testbed.Must(client.Credentials(t.Context(), &imds.CredentialsOptions{Scopes: []string{fmt.Sprint(scope)}}))(t)
 			time.Sleep(time.Millisecond)

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"net/netip"
 	"strconv"
+	"strings"
 	"testing"
 	"testing/fstest"
 
@@ -32,6 +33,16 @@ func setGeneration(m *imdstest.Machine, generation int) {
 	m.Interfaces[0].Public[0] = netip.AddrFrom4([4]byte{198, 18, byte(generation >> 8), byte(generation)})
 }
 
+// scopes are those that a call may ask for.
+var scopes = func() (list []string) {
+	for i := range 8 {
+		for more := range 24 {
+			list = append(list, fmt.Sprintf("https://scope-%d.invalid", i)+strings.Repeat("/more", more))
+		}
+	}
+	return list
+}()
+
 func (s setup) newServer() *imdstest.Server {
 	server := s.cloud.server()
 	server.Update(func(m *imdstest.Machine) {
@@ -42,6 +53,7 @@ func (s setup) newServer() *imdstest.Server {
 		m.Azure.StandardPublicIP, m.Azure.FirstEventsDelay = s.standardIP, s.firstEventsDelay
 		m.GCP.GracefulShutdown, m.GCP.NoLongPoll = s.gracefulStop, s.noLongPoll
 		m.OpenStack.DHCP, m.OpenStack.RateLimited = s.dhcp, s.neutronLimits
+		m.GCP.Scopes = scopes
 		setGeneration(m, 0)
 	})
 	return server

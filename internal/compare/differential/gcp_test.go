@@ -57,12 +57,14 @@ func TestGCPValues(t *testing.T) {
 func TestGCPTokens(t *testing.T) {
 	fake, fence, client := serve(t, imds.GCP)
 	fence.Google()
+	scopes := []string{"https://www.googleapis.com/auth/devstorage.read_only", "https://www.googleapis.com/auth/pubsub"}
+	fake.Update(func(m *imdstest.Machine) { m.GCP.Scopes = scopes })
 	// We ask a VM to enforce scopes. Google's client does not, so it needs this.
 	fake.Update(func(m *imdstest.Machine) { m.Tags["enable-access-token-enforce-scopes"] = "true" })
 	for _, opts := range []imds.CredentialsOptions{
 		{},
 		{ServiceAccount: fake.Machine().Identities[0].Name},
-		{Scopes: []string{"https://www.googleapis.com/auth/devstorage.read_only", "https://www.googleapis.com/auth/pubsub"}},
+		{Scopes: scopes},
 	} {
 		official := must(google.ComputeTokenSource(opts.ServiceAccount, opts.Scopes...).Token())
 		ours := must(client.Credentials(t.Context(), &opts))

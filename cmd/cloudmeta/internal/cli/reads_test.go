@@ -59,7 +59,7 @@ func TestPartialNetwork(t *testing.T) {
 func TestServiceTextStaysText(t *testing.T) {
 	on(t, "azure", "azure", func(_ *testing.T, n *node) {
 		n.Update(func(m *imdstest.Machine) {
-			m.Type, m.Tags, m.UserData, m.SSHKeys = hostile, map[string]string{hostile: hostile}, []byte(hostile), []string{"ssh-rsa A \x1b[2J"}
+			m.Type, m.Tags, m.UserData, m.SSHKeys = hostile, map[string]string{hostile: hostile}, []byte(hostile), []string{m.SSHKeys[0] + "\x1b[2J"}
 		})
 		n.publish(imdstest.Event{Code: hostile, Description: hostile})
 		n.publish(imdstest.Event{Code: "Reboot", Resources: []string{hostile}})

@@ -1,0 +1,86 @@
+package imds
+
+import (
+	"encoding/base64"
+	"encoding/binary"
+	"fmt"
+	"strings"
+)
+
+// checkSSHKeys returns the valid key lines in the texts, each once. It skips other
+// lines, as sshd does. If there are only such lines it fails, because "no keys"
+// could lead a program to remove the keys that a machine has.
+func checkSSHKeys(texts []string) ([]string, error) {
+	var keys []string
+	seen, invalid := make(map[string]bool), 0
+	for line := range strings.Lines(strings.Join(texts, "\n")) {
+		switch line = strings.TrimSpace(line); {
+		case line == "" || line[0] == '#' || seen[line]:
+		case isKeyLine(line):
+			keys, seen[line] = append(keys, line), true
+		default:
+			invalid++
+		}
+	}
+	if len(keys) == 0 && invalid > 0 {
+		return nil, &Error{
+			Err:  fmt.Errorf("%w: none of the machine's SSH keys is valid", ErrMalformed),
+			Hint: "a key is one line, as in the .pub file that ssh-keygen writes",
+		}
+	}
+	return keys, nil
+}
+
+// isKeyLine reports whether line has the form "[options] type base64 [comment]".
+func isKeyLine(line string) bool {
+	return !strings.ContainsAny(line, "\r\x00") && (startsWithKey(line) || startsWithKey(skipKeyOptions(line)))
+}
+
+// skipKeyOptions drops the line's first field, in which spaces may be quoted.
+func skipKeyOptions(line string) string {
+	quoted := false
+	for i := 0; i < len(line); i++ {
+		switch c := line[i]; {
+		case strings.HasPrefix(line[i:], `\"`):
+			i++
+		case c == '"':
+			quoted = !quoted
+		case !quoted && (c == ' ' || c == '\t'):
+			return line[i:]
+		}
+	}
+	return ""
+}
+
+// startsWithKey reports whether text starts with a key's type and the whole key.
+// A key is a series of parts, each after its length, and the first is the type again.
+func startsWithKey(text string) bool {
+	fields := strings.FieldsFunc(text, func(c rune) bool { return c == ' ' || c == '\t' })
+	if len(fields) < 2 {
+		return false
+	}
+	keyType := fields[0]
+	rest, err := base64.StdEncoding.DecodeString(fields[1])
+	if err != nil {
+		return false
+	}
+	parts := 0
+	for ; len(rest) >= 4; parts++ {
+		length, body := binary.BigEndian.Uint32(rest), rest[4:]
+		if length == 0 || int64(length) > int64(len(body)) || parts == 0 && string(body[:length]) != keyType {
+			return false
+		}
+		rest = body[length:]
+	}
+	return len(rest) == 0 && parts >= leastKeyParts(keyType)
+}
+
+func leastKeyParts(keyType string) int {
+	switch {
+	case keyType == "ssh-dss":
+		return 5
+	case keyType == "ssh-rsa", strings.HasPrefix(keyType, "ecdsa-"), strings.HasPrefix(keyType, "sk-"):
+		return 3
+	}
+	return 2 // Ed25519, and any type that is newer than this code
+}

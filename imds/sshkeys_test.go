@@ -1,0 +1,87 @@
+package imds_test
+
+import (
+	"context"
+	"encoding/base64"
+	"encoding/binary"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/cloudmeta/cloudmeta/imds"
+	"github.com/cloudmeta/cloudmeta/imds/imdstest"
+	tb "github.com/cloudmeta/cloudmeta/internal/testbed"
+)
+
+// keyOf makes a key line of a type and the parts that follow it.
+func keyOf(keyType string, parts ...string) string {
+	var blob []byte
+	for _, part := range append([]string{keyType}, parts...) {
+		blob = append(binary.BigEndian.AppendUint32(blob, uint32(len(part))), part...)
+	}
+	return keyType + " " + base64.StdEncoding.EncodeToString(blob)
+}
+
+// keysFrom returns what a client makes of a provider's text.
+func keysFrom(t *testing.T, text string) ([]string, error) {
+	read := func(context.Context, *imds.Conn) ([]string, error) { return []string{text}, nil }
+	return tb.Client(t, imds.Provider{Cloud: "test", Source: imds.Source{SSHKeys: read}}, imdstest.NewAWS()).SSHKeys(t.Context())
+}
+
+func TestValidKeyLines(t *testing.T) {
+	for name, line := range map[string]string{
+		"no comment":       tb.SSHKey,
+		"a comment":        tb.SSHKey + " me at home",
+		"tabs":             strings.Replace(tb.SSHKey, " ", "\t", 1),
+		"options":          `no-pty,command="echo \"a b\"" ` + tb.SSHKey,
+		"RSA":              keyOf("ssh-rsa", "exponent", "modulus"),
+		"ECDSA":            keyOf("ecdsa-sha2-nistp256", "nistp256", "point"),
+		"a security key":   keyOf("sk-ssh-ed25519@openssh.com", "key", "ssh:"),
+		"a type yet to be": keyOf("ssh-future", "key"),
+	} {
+		t.Run(name, func(t *testing.T) { tb.Equal(t, tb.Must(keysFrom(t, line+"\r\n"))(t), []string{line}) })
+	}
+}
+
+func TestInvalidKeyLines(t *testing.T) {
+	for name, line := range map[string]string{
+		"an error's text":     "Bad Gateway",
+		"cut short":           tb.SSHKey[:64],
+		"no type":             strings.Fields(tb.SSHKey)[1],
+		"another type":        strings.Replace(tb.SSHKey, "ssh-ed25519", "ssh-rsa", 1),
+		"RSA with no modulus": keyOf("ssh-rsa", "exponent"),
+		"an open quote":       `command="a ` + tb.SSHKey,
+		"a carriage return":   tb.SSHKey + " a\rb",
+		"a certificate":       "-----BEGIN CERTIFICATE-----",
+	} {
+		t.Run(name, func(t *testing.T) {
+			tb.Is(t, tb.Err(keysFrom(t, line)), imds.ErrMalformed)
+			tb.Equal(t, tb.Must(keysFrom(t, line+"\n"+tb.SSHKey))(t), []string{tb.SSHKey})
+		})
+	}
+}
+
+func TestBlanksCommentsAndRepeatsAreNoKeys(t *testing.T) {
+	assert.Empty(t, tb.Must(keysFrom(t, "\n# "+tb.SSHKey+"\n"))(t))
+	assert.Len(t, tb.Must(keysFrom(t, tb.SSHKey+"\n "+tb.SSHKey))(t), 1)
+}
+
+func FuzzSSHKeys(f *testing.F) {
+	f.Add(tb.SSHKey + " a\r\nssh-rsa AAAA\n")
+	f.Add(`command="\" ` + keyOf("ssh-rsa", "e", "n"))
+	f.Add("a /////w==")
+	f.Fuzz(func(t *testing.T, text string) {
+		keys, err := keysFrom(t, text)
+		if err != nil {
+			tb.Is(t, err, imds.ErrMalformed)
+		}
+		for _, key := range keys {
+			require.Contains(t, text, key)
+			require.False(t, strings.ContainsAny(key, "\r\n\x00"), "%q is not one line", key)
+			require.Contains(t, key, "AAA", "every key starts with the short length of its type")
+			tb.Equal(t, tb.Must(keysFrom(t, key))(t), []string{key})
+		}
+	})
+}
