@@ -104,7 +104,7 @@ func TestACredentialServerIsDetectedOnlyAsALastResort(t *testing.T) {
 		want     string
 	}{
 		{name: "named by the variable", endpoint: "keys.invalid", want: "aws"},
-		{name: "on an unsupported cloud", endpoint: "keys.invalid", host: dmi("sys_vendor=Hetzner"), want: "aws"},
+		{name: "on an unsupported cloud", endpoint: "keys.invalid", host: dmi("sys_vendor=3DS Outscale"), want: "aws"},
 		{name: "on a GCP VM", endpoint: "keys.invalid", host: dmi("product_name=Google"), want: "gcp"},
 		{name: "with no role", endpoint: "keys.invalid", noRole: true, want: "not_detected"},
 		{name: "not named", want: "not_detected"},
