@@ -166,7 +166,7 @@ func TestValues(t *testing.T) {
 			assert.Equal(t, tt.tags == nil, errors.Is(err, errors.ErrUnsupported))
 
 			assert.Equal(t, "#cloud-config\n", string(tb.Must(client.UserData(ctx))(t)))
-			assert.Equal(t, []string{"ssh-ed25519 AAAA deploy"}, tb.Must(client.SSHKeys(ctx))(t))
+			assert.Equal(t, []string{"ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA deploy"}, tb.Must(client.SSHKeys(ctx))(t))
 			assert.NotEmpty(t, tb.Must(client.Get(ctx, c.provider().About.SamplePath))(t))
 
 			events, err := client.Events(ctx, nil)

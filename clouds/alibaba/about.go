@@ -43,7 +43,7 @@ func sample() imds.Sample {
 			meta + "tags/instance/":                      "env",
 			meta + "tags/instance/env":                   "prod",
 			meta + "public-keys/":                        "deploy/",
-			meta + "public-keys/deploy/openssh-key":      "ssh-ed25519 AAAA deploy",
+			meta + "public-keys/deploy/openssh-key":      "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA deploy",
 			meta + "ram/security-credentials/":           "node-role",
 		},
 		Credentials: map[string]func(string, time.Time) string{

@@ -19,7 +19,7 @@ func sample() imds.Sample {
 			"/metadata/v1/region":      "ams3",
 			"/metadata/v1/tags":        "web",
 			"/metadata/v1/user-data":   "#cloud-config\n",
-			"/metadata/v1/public-keys": "ssh-ed25519 AAAA deploy",
+			"/metadata/v1/public-keys": "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA deploy",
 			"/v1/maintenance_event":    "",
 		},
 		Events: map[string]func(time.Time) (path, body string){
@@ -30,7 +30,7 @@ func sample() imds.Sample {
 
 const sampleDocument = `{
   "droplet_id": 123456789, "hostname": "web-1", "region": "ams3", "tags": ["web"],
-  "user_data": "#cloud-config\n", "public_keys": ["ssh-ed25519 AAAA deploy"],
+  "user_data": "#cloud-config\n", "public_keys": ["ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA deploy"],
   "interfaces": {
     "public": [{
       "type": "public", "mac": "12:00:00:00:00:01",

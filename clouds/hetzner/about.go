@@ -29,7 +29,7 @@ instance-id: 12345678
 local-ipv4: ''
 public-ipv4: 203.0.113.7
 public-keys:
-- ssh-ed25519 AAAA deploy
+- ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA deploy
 region: eu-central
 `,
 		meta + "/network-config": `version: 1

@@ -31,7 +31,7 @@ const sampleDocument = `{
   "shape": "VM.Standard.E4.Flex", "image": "ocid1.image.oc1.phx.example",
   "compartmentId": "ocid1.compartment.oc1..example", "region": "phx", "canonicalRegionName": "us-phoenix-1",
   "availabilityDomain": "AbCd:PHX-AD-1", "ociAdName": "phx-ad-3", "faultDomain": "FAULT-DOMAIN-2",
-  "metadata": {"ssh_authorized_keys": "ssh-ed25519 AAAA deploy", "user_data": "I2Nsb3VkLWNvbmZpZwo="},
+  "metadata": {"ssh_authorized_keys": "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA deploy", "user_data": "I2Nsb3VkLWNvbmZpZwo="},
   "freeformTags": {"env": "prod"}, "definedTags": {"Ops": {"Team": "web"}}
 }`
 

@@ -40,7 +40,7 @@ func sample() imds.Sample {
 			nic + "local-ipv4s/":                       "10.104.0.8/\n10.104.0.9/",
 			nic + "local-ipv4s/10.104.0.8/public-ipv4": "203.0.113.8",
 			nic + "local-ipv4s/10.104.0.9/public-ipv4": "203.0.113.7",
-			meta + "public-keys/0/openssh-key":         "ssh-ed25519 AAAA deploy",
+			meta + "public-keys/0/openssh-key":         "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA deploy",
 			meta + "cam/security-credentials/":         "node-role",
 		},
 		Credentials: map[string]func(string, time.Time) string{
