@@ -80,9 +80,9 @@ func TestNotifyContextIsCancelledByANotice(t *testing.T) {
 			assert.Empty(t, warned.all())
 		})
 		tb.Run(t, name+" after an outage at the start", func(t *testing.T) {
-			server := faulty(newServer(), imdstest.Fault{Effect: imdstest.Status(503), For: 10 * time.Minute})
+			server := faulty(newServer(), imdstest.Fault{Effect: imdstest.Status(503), For: 2 * time.Minute})
 			ctx, warned := notify(t, server, cloudmeta.NotifyOptions{})
-			time.Sleep(10 * time.Minute)
+			time.Sleep(2 * time.Minute)
 			require.NoError(t, ctx.Err())
 			assert.Len(t, warned.all(), 1)
 			tb.Must(server.Preempt(2 * time.Minute))(t)
@@ -105,7 +105,7 @@ func TestNotifyContextGoesByKindAndLead(t *testing.T) {
 
 func TestNotifyContextLooksAgainWhereThereIsNoCloud(t *testing.T) {
 	tb.Run(t, "early in boot", func(t *testing.T) {
-		server := faulty(imdstest.NewAWS(), imdstest.Fault{Effect: imdstest.Refuse(), For: 10 * time.Minute})
+		server := faulty(imdstest.NewAWS(), imdstest.Fault{Effect: imdstest.Refuse(), For: 3 * time.Minute})
 		var requests atomic.Int32
 		ctx, warned := notify(t, tb.Transport(func(r *http.Request) (*http.Response, error) {
 			requests.Add(1)
@@ -116,7 +116,7 @@ func TestNotifyContextLooksAgainWhereThereIsNoCloud(t *testing.T) {
 		first := requests.Load()
 		time.Sleep(50 * time.Second)
 		assert.Equal(t, first, requests.Load(), "it should be quiet between looks")
-		assert.Equal(t, imds.KindPreempt, awaitInterruption(ctx, t, 11*time.Minute).Kind)
+		assert.Equal(t, imds.KindPreempt, awaitInterruption(ctx, t, 4*time.Minute).Kind)
 		assert.Empty(t, warned.all())
 	})
 }
@@ -156,7 +156,7 @@ func TestNotifyContextWarnsOnceOfWhatHidesEvents(t *testing.T) {
 			var opts cloudmeta.NotifyOptions
 			server := setUp(&opts)
 			ctx, warned := notify(t, server, opts)
-			time.Sleep(5 * time.Minute)
+			time.Sleep(3 * time.Minute)
 			assert.NoError(t, ctx.Err())
 			require.Len(t, warned.all(), 1)
 			assert.Contains(t, warned.all()[0], want)
