@@ -171,3 +171,28 @@ func TestDoctorBlamesTheRightThing(t *testing.T) {
 		n.diagnoses("", "server_error", 5).omits("[throttled]")
 	})
 }
+
+func TestDoctorOnUnusualMachines(t *testing.T) {
+	on(t, "Azure China", "azure", func(_ *testing.T, n *node) {
+		n.Update(func(m *imdstest.Machine) { m.Azure.Environment, m.Azure.WrapSSHKeys = "AzureChinaCloud", true })
+		n.diagnoses("", "healthy", 0).says("ok credentials", "1 key")
+	})
+	on(t, "empty user data", "openstack", func(_ *testing.T, n *node) {
+		n.Update(func(m *imdstest.Machine) { m.UserData, m.BlankUserData = nil, true })
+		n.diagnoses("", "healthy", 0).matches(`ok +user data .* none`).within(0)
+	})
+	on(t, "a credential server", "aws", func(t *testing.T, n *node) {
+		n.Update(func(m *imdstest.Machine) { m.AWS.CredentialsOnly = true })
+		n.hideFirmware()
+		t.Setenv("AWS_EC2_METADATA_SERVICE_ENDPOINT", "http://imds.test")
+		n.diagnoses("", "credentials_only", 3).says("ok credentials", "fine as it is").omits("Warning", "Also")
+	})
+	on(t, "a sidecar", "gcp", func(_ *testing.T, n *node) {
+		n.inject(imdstest.Proxy(404), "")
+		n.diagnoses("", "wrong_cloud", 3).says("sidecar").omits("no_identity", "keys_hidden")
+	})
+	onEach(t, allClouds, func(_ *testing.T, n *node, _ string) {
+		n.inject(imdstest.Proxy(502), "")
+		n.run("doctor").exits(5).says("[server_error]", "sidecar").omits("[throttled]")
+	})
+}
