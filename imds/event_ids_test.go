@@ -65,7 +65,7 @@ func TestEventsWithNoIDAreKeptApartAndKeepTheirIDs(t *testing.T) {
 
 		remove()
 		remove = serveReboots(server, 20, 5)
-		time.Sleep(10 * time.Second)
+		time.Sleep(12 * time.Second) // between two polls
 		remove()
 		serveReboots(server, 20)
 		time.Sleep(10 * time.Second)

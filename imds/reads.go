@@ -213,27 +213,3 @@ func (c *Client) Get(ctx context.Context, path string) ([]byte, error) {
 		return nil, e
 	})
 }
-
-// getOrLocalCopy asks the service for a path. If there is a local copy to fall back
-// on, the service gets only a short time.
-func (c *Client) getOrLocalCopy(ctx context.Context, op, path string) ([]byte, error) {
-	read := func(ctx context.Context, class *requestClass, get func(context.Context, *Conn, string) ([]byte, error)) ([]byte, error) {
-		getPath := func(ctx context.Context, conn *Conn) ([]byte, error) { return get(ctx, conn, path) }
-		// A session token shows that this is the right cloud. Without one, a 404 needs proof.
-		work := asWork(withProof(c, getPath, func(_ []byte, err error) bool { return errors.Is(err, ErrNotFound) && c.isTokenless() }))
-		return typed[[]byte](c.do(ctx, c.newWaiter(ctx), call{op: op, arg: path, class: class, work: work}))
-	}
-	if c.provider.GetLocal == nil {
-		return read(ctx, c.classes.metadata, c.provider.Get)
-	}
-	short, cancel := context.WithTimeout(ctx, min(staleWait, c.timeLeft(ctx)/2))
-	defer cancel()
-	local, err := read(short, c.classes.local, c.provider.GetLocal)
-	if err != nil {
-		return read(ctx, c.classes.metadata, c.provider.Get)
-	}
-	if body, err := read(short, c.classes.metadata, c.provider.Get); err == nil {
-		return body, nil
-	}
-	return local, c.checkUsable(ctx)
-}
