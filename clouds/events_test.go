@@ -48,6 +48,22 @@ func TestOneHandlerDrainsOnEverySpotNotice(t *testing.T) {
 	}
 }
 
+func TestNotifyContextEndsOnEverySpotNotice(t *testing.T) {
+	for _, c := range spotClouds {
+		tb.Run(t, c.name(), func(t *testing.T) {
+			server := c.server()
+			ctx, stop := cloudmeta.NotifyContext(t.Context(), &cloudmeta.NotifyOptions{Client: imds.Options{Endpoint: "metadata.invalid", Transport: server}})
+			defer stop()
+			time.Sleep(5 * time.Minute)
+			require.NoError(t, ctx.Err())
+			tb.Must(server.Preempt(2 * time.Minute))(t)
+			time.Sleep(1100 * time.Millisecond)
+			var interruption *cloudmeta.Interruption
+			assert.ErrorAs(t, context.Cause(ctx), &interruption)
+		})
+	}
+}
+
 // The fake clock starts at midnight UTC on 1 January 2000.
 func TestASpotNoticeIsAnEventWhateverItsTime(t *testing.T) {
 	inTwoMinutes := time.Date(2000, 1, 1, 0, 2, 0, 0, time.UTC)
@@ -114,6 +130,7 @@ func TestDigitalOceanMaintenance(t *testing.T) {
 		{name: "a migration with details", body: "live_migrate soon", want: []imds.EventKind{imds.KindPause}},
 		{name: "a new word", body: "cold_migrate", want: []imds.EventKind{imds.KindOther}},
 		{name: "a message", body: "not found", wantErr: imds.ErrMalformed},
+		{name: "a message of one word", body: "Unauthorized", wantErr: imds.ErrMalformed},
 		{name: "404", body: absent, wantErr: imds.ErrNotFound},
 	} {
 		tb.Run(t, tt.name, func(t *testing.T) {
