@@ -91,3 +91,39 @@ func TestRunDoesNotRepeatTheSystemsSignal(t *testing.T) {
 	}
 	assert.Equal(t, "\nTERM\n", string(tb.Must(os.ReadFile(filepath.Join(cmd.Dir, "log")))(t)))
 }
+
+func TestRunDoesNotRepeatTheNoticesSignal(t *testing.T) {
+	t.Parallel()
+	server := imdstest.NewGCP()
+	cmd := runScript(t, listen(t, server), `for s in TERM USR1; do trap "echo $s >> log" $s; done; echo > log; until_file go`)
+	launch(t, cmd)
+	awaitFile(t, cmd, "log", "\n")
+	preemptedAt := time.Now()
+	tb.Must(server.Preempt(0))(t)
+	awaitFile(t, cmd, "log", "TERM")
+	send(t, cmd, syscall.SIGTERM)
+	time.Sleep(200 * time.Millisecond) // Signals that are sent together may arrive in any order.
+	send(t, cmd, syscall.SIGUSR1)
+	awaitFile(t, cmd, "log", "USR1")
+	if time.Since(preemptedAt) > 3*time.Second {
+		t.Skip("this machine is so busy that the two did not come together")
+	}
+	assert.Equal(t, "\nTERM\nUSR1\n", string(tb.Must(os.ReadFile(filepath.Join(cmd.Dir, "log")))(t)))
+
+	send(t, cmd, syscall.SIGTERM)
+	awaitFile(t, cmd, "log", "USR1\nTERM\n") // Only one is taken for the system's.
+	touch(t, cmd, "go")
+	wantExit(t, cmd, cmd.Wait(), 0)
+}
+
+func TestRunWaitsForTheChildOfAScriptThatANoticeKilled(t *testing.T) {
+	t.Parallel()
+	server := imdstest.NewGCP()
+	cmd := runScript(t, listen(t, server), `exec 2> /dev/null
+(trap 'sleep 0.5; cp "$CLOUDMETA_NOTICE_FILE" saved; exit' TERM; echo > ready; until_file never); echo > unreached`)
+	launch(t, cmd)
+	awaitFile(t, cmd, "ready", "\n")
+	tb.Must(server.Preempt(0))(t)
+	wantExit(t, cmd, cmd.Wait(), 143)
+	assert.FileExists(t, filepath.Join(cmd.Dir, "saved"))
+}

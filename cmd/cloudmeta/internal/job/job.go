@@ -8,7 +8,7 @@ import (
 	"time"
 )
 
-// RepeatAfter is how long after a signal a notice does not send the same one again.
+// RepeatAfter is how far apart a notice and a signal must be for the job to get both.
 // Many programs take a second SIGTERM as an order to quit without saving, and on GCP
 // the system's signal and the notice come together.
 const RepeatAfter = 3 * time.Second

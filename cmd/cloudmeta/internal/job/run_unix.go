@@ -13,6 +13,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// childrenWait bounds the wait for the children of a job that a notice has killed. It
+// is the longest notice that a preemption gives.
+const childrenWait = 2 * time.Minute
+
 var forwarded = []os.Signal{unix.SIGTERM, unix.SIGINT, unix.SIGHUP, unix.SIGQUIT, unix.SIGUSR1, unix.SIGUSR2, unix.SIGWINCH, unix.SIGTSTP}
 
 // Run runs the job in a process group of its own, so that signals reach its children
@@ -46,22 +50,32 @@ func Run(j Job) (int, error) {
 	defer tty.takeFrom(group)
 
 	noticeSignal := unix.SignalNum("SIG" + strings.ToUpper(j.Signal))
-	var forwardedAt time.Time // when noticeSignal last was
+	var sentAt, forwardedAt time.Time // when noticeSignal last was, for a notice and for the system
+	var childrenGone <-chan struct{}
+	noticed := false
 	for {
 		// Sending fails only if the job has gone, which SIGCHLD then tells.
 		select {
 		case <-j.Notices:
+			noticed = true
 			if time.Since(forwardedAt) >= RepeatAfter {
+				sentAt = time.Now()
 				_ = unix.Kill(-group, noticeSignal)
 			}
 		case s := <-signals:
 			if s == noticeSignal {
 				forwardedAt = time.Now()
+				if time.Since(sentAt) < RepeatAfter {
+					sentAt = time.Time{} // Whoever sends yet another means it.
+					continue
+				}
 			}
 			if s == unix.SIGCONT && tty.interactive() {
 				tty.giveTo(group)
 			}
 			_ = unix.Kill(-group, s.(syscall.Signal))
+		case <-childrenGone:
+			return 128 + int(noticeSignal), nil
 		case <-children:
 			// Unlike cmd.Wait, this also tells when the job has been suspended.
 			var status unix.WaitStatus
@@ -72,10 +86,29 @@ func Run(j Job) (int, error) {
 			case status.Exited():
 				return status.ExitStatus(), nil
 			case status.Signaled():
-				return 128 + int(status.Signal()), nil
+				if !noticed || status.Signal() != noticeSignal {
+					return 128 + int(status.Signal()), nil
+				}
+				// A script dies of the signal at once, while the program that it started is
+				// still saving. Our exit could end the container or systemd unit around that.
+				children, childrenGone = nil, groupEnded(group)
 			case status.Stopped():
 				tty.jobStopped(group, status.StopSignal())
 			}
 		}
 	}
+}
+
+// groupEnded returns a channel that is closed when the process group is empty, or
+// after childrenWait.
+func groupEnded(group int) <-chan struct{} {
+	ended := make(chan struct{})
+	go func() {
+		defer close(ended)
+		for end := time.Now().Add(childrenWait); unix.Kill(-group, 0) == nil && time.Now().Before(end); {
+			time.Sleep(20 * time.Millisecond)
+			_, _ = unix.Wait4(-group, nil, unix.WNOHANG, nil) // A container's first process inherits orphans.
+		}
+	}()
+	return ended
 }
