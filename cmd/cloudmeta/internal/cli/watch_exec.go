@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"os/exec"
@@ -143,7 +144,8 @@ func (k *hooks) drain(ctx context.Context, n handler.Notice) error {
 		pause := min(firstPause<<min(n.Attempt-1, 8), longestPause)
 		k.notef("%s failed for %s: %v; trying again in %s", program, n.ID, err, term.Duration(pause))
 	}
-	return err
+	// Many programs exit with 0 on SIGTERM. Half a drain must not be approved or remembered.
+	return cmp.Or(err, ctx.Err())
 }
 
 // awaitTurn keeps an event that has gone and come back from having two runs at once.

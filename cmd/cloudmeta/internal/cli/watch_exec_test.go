@@ -95,6 +95,15 @@ func TestWatchExecFlags(t *testing.T) {
 		n.run("watch --timeout 10s --approve --exec", anyProgram).exits(0).complains("approved "+ours, "did not approve "+shared)
 		assert.Equal(t, []string{ours}, n.Approved())
 	})
+	on(t, "--approve after a program that was stopped", "azure", func(t *testing.T, n *node) {
+		n.recordRuns(func(ctx context.Context, _ int) error {
+			<-ctx.Done()
+			return nil // as many programs do on SIGTERM
+		})
+		n.publish(imdstest.Event{Code: "Reboot"})
+		n.run("watch --timeout 10s --approve --exec", anyProgram).exits(0)
+		assert.Empty(t, n.Approved())
+	})
 	on(t, "--state", "aws", func(t *testing.T, n *node) {
 		r, state := n.recordRuns(succeed), filepath.Join(t.TempDir(), "state.json")
 		require.NoError(t, os.WriteFile(state, []byte("garbage"), 0o600))
