@@ -226,6 +226,7 @@ func TestEnviron(t *testing.T) {
 	n := handler.Notice{
 		Event: imds.Event{
 			ID: "1", Kind: imds.KindReboot, Code: "a\x00b", Description: strings.Repeat("é", 3000),
+			Initiator: imds.InitiatorUser, IssuedAt: time.Unix(10, 0),
 			NotBefore: time.Unix(60, 0).In(time.FixedZone("", 3600)),
 		},
 		Deadline: time.Unix(30, 0), Guessed: true,
@@ -235,6 +236,8 @@ func TestEnviron(t *testing.T) {
 		"CLOUDMETA_EVENT_KIND=reboot",
 		"CLOUDMETA_EVENT_CODE=a\uFFFDb",
 		"CLOUDMETA_EVENT_DESCRIPTION=" + strings.Repeat("é", 2046) + "...",
+		"CLOUDMETA_EVENT_INITIATOR=user",
+		"CLOUDMETA_EVENT_ISSUED_AT=1970-01-01T00:00:10Z",
 		"CLOUDMETA_EVENT_NOT_BEFORE=1970-01-01T00:01:00Z",
 		"CLOUDMETA_EVENT_NOT_AFTER=",
 		"CLOUDMETA_EVENT_STARTED=false",

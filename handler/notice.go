@@ -35,8 +35,9 @@ func newNotice(e imds.Event, attempt int) Notice {
 }
 
 // Environ returns the variables that describe the notice to another program, as
-// "name=value": CLOUDMETA_EVENT_ID, _KIND, _CODE, _DESCRIPTION, _NOT_BEFORE, _NOT_AFTER,
-// _STARTED, _DEADLINE and _DEADLINE_GUESSED. Times are RFC 3339 in UTC, or empty if unknown.
+// "name=value": CLOUDMETA_EVENT_ID, _KIND, _CODE, _DESCRIPTION, _INITIATOR, _ISSUED_AT,
+// _NOT_BEFORE, _NOT_AFTER, _STARTED, _DEADLINE and _DEADLINE_GUESSED. Times are RFC 3339
+// in UTC. What is unknown is empty.
 func (n Notice) Environ() []string {
 	timestamp := func(t time.Time) string {
 		if t.IsZero() {
@@ -49,6 +50,8 @@ func (n Notice) Environ() []string {
 		variable("KIND", string(n.Kind)),
 		variable("CODE", n.Code),
 		variable("DESCRIPTION", n.Description),
+		variable("INITIATOR", string(n.Initiator)),
+		variable("ISSUED_AT", timestamp(n.IssuedAt)),
 		variable("NOT_BEFORE", timestamp(n.NotBefore)),
 		variable("NOT_AFTER", timestamp(n.NotAfter)),
 		variable("STARTED", strconv.FormatBool(n.Started)),

@@ -43,8 +43,9 @@ if the outage began before the cloud could be detected.
 
 --exec runs a program, through no shell, once for each disruptive event that is
 due, and again later if it fails. It gets the event as JSON on standard input,
-and in CLOUDMETA_EVENT_ID, _KIND, _CODE, _DESCRIPTION, _NOT_BEFORE, _NOT_AFTER,
-_STARTED, _DEADLINE and _DEADLINE_GUESSED. Its output goes to standard error.
+and in CLOUDMETA_EVENT_ID, _KIND, _CODE, _DESCRIPTION, _INITIATOR, _ISSUED_AT,
+_NOT_BEFORE, _NOT_AFTER, _STARTED, _DEADLINE and _DEADLINE_GUESSED. Its output
+goes to standard error.
 
 With --restore, a withdrawn event stops that program, and the second program
 runs once the events have gone. It also runs at the start, so it must undo only
