@@ -63,7 +63,7 @@ func newRig(t *testing.T, longPolling bool) *rig {
 		spec.LongPoll = func(ctx context.Context, _ string) ([]string, string, error) {
 			r.edit(func() { r.open, r.longPolls = true, r.longPolls+1 })
 			defer r.edit(func() { r.open = false })
-			return nil, "", pace.Sleep(ctx, 10*time.Second)
+			return nil, "version", pace.Sleep(ctx, 10*time.Second)
 		}
 	}
 	r.Feed = NewSet(Config[string]{
@@ -245,6 +245,19 @@ func TestALongPollThatBlocksTheServerRestsLongerEachTime(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestASlowRefusalIsNotTakenForAHeldLongPoll(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, true)
+		r.spec.LongPoll = func(ctx context.Context, _ string) ([]string, string, error) {
+			r.edit(func() { r.longPolls++ })
+			return nil, "", errors.Join(pace.Sleep(ctx, 2*time.Second), errDown)
+		}
+		r.watch(t)
+		time.Sleep(time.Minute)
+		r.edit(func() { assert.LessOrEqual(t, r.longPolls, 5) })
+	})
 }
 
 func TestAFeedWhoseAnswersAlternateDoesNotSpin(t *testing.T) {

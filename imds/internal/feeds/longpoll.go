@@ -57,7 +57,7 @@ func (f *Feed[E]) longPollLoop(p *poller) {
 			wait, rest = rest, min(4*rest, maxRest)
 		case err == nil && next != "" && (wasFirst || revision != before):
 			wait, pause, newsPause = newsPause-elapsed, firstPause, min(2*newsPause, maxPause)
-		case elapsed >= f.slowerThanUsual(): // The server did hold it.
+		case !wasFirst && elapsed >= f.slowerThanUsual(): // The server held it. Without a version, it never does.
 			wait, pause, rest = 0, firstPause, firstRest
 		case err != nil && pause == firstPause && !f.spec.SpendBudget():
 			wait, pause = maxPause, maxPause
