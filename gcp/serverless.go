@@ -39,6 +39,16 @@ func onServerless(p imds.Provider) imds.Provider {
 		return p
 	}
 	p.Probe, p.Instance = probeServerless, s.instance
+	p.SSHKeys = func(ctx context.Context, conn *imds.Conn) ([]string, error) {
+		return kit.Optional(sshKeys(ctx, conn)) // The server has no attributes at all.
+	}
+	p.About.Advice["keys_hidden"] = imds.Advice{
+		Err: ErrHidden, ByDesign: true,
+		Brief:   "none on a serverless platform",
+		Summary: "There are no VM events or addresses here. Tokens are the workload's own.",
+		Cause:   "Likely this is " + s.platform + ", as its variables say.",
+		Fix:     "Handle SIGTERM, which is the only notice here.",
+	}
 	return p
 }
 

@@ -1,12 +1,14 @@
 package otelimds_test
 
 import (
+	"encoding/json"
 	"testing"
 	"testing/fstest"
 
 	"github.com/stretchr/testify/assert"
 
 	"github.com/cloudmeta/cloudmeta"
+	"github.com/cloudmeta/cloudmeta/aws"
 	"github.com/cloudmeta/cloudmeta/imds"
 	"github.com/cloudmeta/cloudmeta/imds/imdstest"
 	"github.com/cloudmeta/cloudmeta/imds/otelimds"
@@ -40,6 +42,21 @@ func TestAPlatformIsNotCalledAVM(t *testing.T) {
 			for _, attr := range attrs.ToSlice() {
 				assert.NotRegexp(t, `^host\.|\.vm\.|\.gce\.`, attr.Key)
 			}
+		})
+	}
+}
+
+func TestNoSpanOrMetricShowsAWorkloadSecret(t *testing.T) {
+	for name, echo := range testbed.Echoes() {
+		testbed.Run(t, name, func(t *testing.T) {
+			r, agent := newRig(t), imdstest.NewFargate()
+			agent.Update(func(m *imdstest.Machine) { m.Secret = testbed.Canary })
+			testbed.Setenv(t, testbed.WithCanaries(agent.Env("")), map[string]string{"AWS_CONTAINER_AUTHORIZATION_TOKEN": testbed.CanaryMark})
+			client := testbed.Client(t, aws.Provider(nil), echo, func(o *imds.Options) { o.Trace, o.WorkloadCredentials = r.hooks, true })
+			assert.Error(t, testbed.Err(client.Credentials(t.Context(), nil)))
+			assert.NoError(t, client.Close())
+			assert.NotEmpty(t, r.spans.GetSpans())
+			assert.NotContains(t, string(must(json.Marshal([]any{r.spans.GetSpans(), r.collect()}))), testbed.CanaryMark)
 		})
 	}
 }

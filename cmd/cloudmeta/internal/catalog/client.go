@@ -9,12 +9,13 @@ import (
 )
 
 // Open returns a client for a cloud that is known. Unlike [imds.New], it fails at
-// once if the provider is disabled.
+// once if the provider is disabled, and no platform's endpoint is in use.
 func Open(p imds.Provider, o imds.Options) (*imds.Client, error) {
-	if errors.Is(p.Err, imds.ErrDisabled) {
+	c, err := imds.New(p, &o)
+	if err == nil && p.Err != nil && !c.Health().Workload.Used {
 		return nil, p.Err
 	}
-	return imds.New(p, &o)
+	return c, err
 }
 
 // CloudUnknown reports whether err says that detection could not tell if there

@@ -56,7 +56,7 @@ type app struct {
 	configDrive                string
 	source                     openstack.Source
 	timeout                    duration
-	verbose                    bool
+	verbose, workload          bool
 
 	cloud    imds.Cloud // empty if it is to be detected
 	command  string     // its name, such as "user-data"

@@ -19,7 +19,7 @@ const forever = 365 * 24 * time.Hour
 
 // options returns the client options that the flags ask for.
 func (a *app) options() imds.Options {
-	o := imds.Options{Endpoint: a.endpoint, Transport: a.sys.Transport, Host: a.sys.Host, Timeout: forever}
+	o := imds.Options{Endpoint: a.endpoint, Transport: a.sys.Transport, Host: a.sys.Host, Timeout: forever, WorkloadCredentials: a.workload}
 	if a.verbose {
 		o.Trace = &imds.Trace{Attempt: a.logAttempt}
 	}

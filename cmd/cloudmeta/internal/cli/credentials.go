@@ -31,8 +31,12 @@ func (a *app) credentialsCommand() *cobra.Command {
 		Short: "Print the machine's role or identity, and its expiry",
 		Long: `Fetch the credentials of the machine's role, managed identity or service
 account, and print whose they are and when they expire. Secrets are printed only
-with --reveal, or with -o credential-process, which is for AWS profiles.`,
+with --reveal, or with -o credential-process, which is for AWS profiles.
+
+In a container or a serverless app, --workload gives the identity that the
+platform has given it, and never the machine's.`,
 		Example: `  cloudmeta credentials
+  cloudmeta credentials --workload
   cloudmeta credentials --scope https://vault.azure.net --reveal -o json
 
   # in ~/.aws/config
@@ -44,6 +48,7 @@ with --reveal, or with -o credential-process, which is for AWS profiles.`,
 					Hint: "use --reveal -o json",
 				}
 			}
+			a.noteOverlookedWorkload(c)
 			creds, err := c.Credentials(ctx, &options)
 			if err != nil {
 				return err
@@ -62,6 +67,12 @@ with --reveal, or with -o credential-process, which is for AWS profiles.`,
 	return cmd
 }
 
+func (a *app) noteOverlookedWorkload(c *imds.Client) {
+	if w := c.Health().Workload; w.Overlooked {
+		a.notef("using the machine's identity, though %s is set (%s); pass --workload for the workload's, or set CLOUDMETA_CREDENTIALS=machine", w.Variable, w.Platform)
+	}
+}
+
 func (a *app) printCredentials(c imds.Credentials, reveal bool) {
 	secret := func(s imds.Secret) string {
 		switch {
@@ -73,7 +84,7 @@ func (a *app) printCredentials(c imds.Credentials, reveal bool) {
 		return "(hidden; --reveal shows it)"
 	}
 	fields := []field{
-		{"identity", c.Identity}, {"access_key_id", c.AccessKeyID}, {"secret_access_key", secret(c.SecretAccessKey)},
+		{"identity", c.Identity}, {"platform", c.Platform}, {"access_key_id", c.AccessKeyID}, {"secret_access_key", secret(c.SecretAccessKey)},
 		{"session_token", secret(c.SessionToken)}, {"access_token", secret(c.AccessToken)},
 	}
 	if a.wantsJSON() {

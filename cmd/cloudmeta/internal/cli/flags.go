@@ -34,6 +34,7 @@ func (a *app) addGlobalFlags(root *cobra.Command) {
 	flags.StringVarP(&a.output, "output", "o", "", "the `format`: text (default) or json")
 	flags.StringVar(&a.configDrive, "config-drive", "", "OpenStack's drive: `path` of a directory, device or image")
 	flags.StringVar((*string)(&a.source), "source", "", "OpenStack's source, by `name`: auto (default), drive or http")
+	flags.BoolVar(&a.workload, "workload", false, "use the container's or app's identity, not the machine's")
 	flags.BoolVarP(&a.verbose, "verbose", "v", false, "log each request to standard error")
 	completeFlag(root, "provider", a.providerNames()...)
 	completeFlag(root, "source", sourceNames...)

@@ -25,7 +25,7 @@ func instanceFields(i imds.Instance) []field {
 		{"cloud", string(i.Cloud)}, {"id", i.ID}, {"name", i.Name}, {"hostname", i.Hostname}, {"type", i.Type},
 		{"image", i.Image}, {"account", i.Account}, {"region", i.Region}, {"zone", i.Zone}, {"zone_id", i.ZoneID},
 		{"resource_id", i.ResourceID}, {"resource_group", i.ResourceGroup}, {"scale_set", i.ScaleSet},
-		{"fault_domain", i.FaultDomain}, {"spot", i.Spot},
+		{"fault_domain", i.FaultDomain}, {"spot", i.Spot}, {"platform", i.Platform},
 		{"kubernetes.provider_id", i.Kubernetes.ProviderID}, {"kubernetes.region", i.Kubernetes.Region},
 		{"kubernetes.zone", i.Kubernetes.Zone}, {"stale", i.Stale},
 	}

@@ -99,7 +99,10 @@ func (w *waiter) waitFor(ctx context.Context, wanted []string, credentials *imds
 	defer c.Close()
 
 	if wanted == nil {
-		wanted = []string{defaultWait(w.clouds.Provider(c.Cloud()))}
+		wanted = []string{defaultWait(w.clouds.Provider(c.Cloud()), c.Health().Workload)}
+	}
+	if slices.Contains(wanted, "credentials") {
+		w.noteOverlookedWorkload(c)
 	}
 	for _, what := range wanted {
 		var freshness imds.Freshness
@@ -128,8 +131,10 @@ func (w *waiter) waitFor(ctx context.Context, wanted []string, credentials *imds
 }
 
 // defaultWait returns the first of waitNames that the provider has.
-func defaultWait(p imds.Provider) string {
+func defaultWait(p imds.Provider, workload imds.WorkloadHealth) string {
 	switch {
+	case workload.Standalone && p.Workload.Instance == nil:
+		return "credentials"
 	case p.Instance != nil || p.Local.Instance != nil:
 	case p.Network != nil:
 		return "network"

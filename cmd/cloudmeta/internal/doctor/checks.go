@@ -18,6 +18,7 @@ import (
 // The names of the checks. Each event feed has one too, under the feed's name.
 const (
 	nameDetection   = "detection"
+	nameWorkload    = "workload"
 	nameConnect     = "connect"
 	nameToken       = "token"
 	nameDrive       = "config drive"
@@ -152,7 +153,7 @@ func (x *exam) checkIdentity(t runningCheck) imds.Instance {
 		x.fail(t, err)
 		return imds.Instance{}
 	}
-	facts := []string{instance.Type, instance.Region}
+	facts := []string{instance.Platform, instance.Type, instance.Region}
 	if instance.Spot {
 		facts = append(facts, "Spot")
 	}

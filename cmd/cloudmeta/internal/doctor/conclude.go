@@ -51,7 +51,7 @@ func (x *exam) report() Report {
 // as the clock, come last.
 func (x *exam) sortChecksLocked() {
 	order := []string{
-		nameDetection, nameConnect, nameToken, nameDrive, nameIdentity, nameAddresses, nameRead, nameCredentials,
+		nameDetection, nameWorkload, nameConnect, nameToken, nameDrive, nameIdentity, nameAddresses, nameRead, nameCredentials,
 		nameTags, nameUserData, nameSSHKeys, nameAttestation,
 	}
 	for _, feed := range x.provider.Feeds {

@@ -56,10 +56,13 @@ func (x *exam) findCloud(ctx context.Context, probes *recorder) (how string, _ e
 	}
 	defer c.Close()
 	x.Cloud, x.probed = c.Cloud(), probes.snapshot().dialed
+	x.workload = c.Health().Workload
 	_, x.named = x.Services.Find(os.Getenv("CLOUDMETA_PROVIDER"))
 	switch {
 	case x.named:
 		return "from CLOUDMETA_PROVIDER", nil
+	case x.workload.Standalone:
+		return "from " + x.workload.Variable, nil
 	case x.probed:
 		return "by probing", nil
 	}
@@ -75,13 +78,18 @@ func (x *exam) openClient() (err error) {
 		options.Rate = &imds.Rate{Requests: max(1, rate.Requests*2/5), Per: rate.Per}
 	}
 	p := x.provider
+	if x.workload.Standalone {
+		p = withoutMachine(p)
+	}
 	if p.Get == nil {
 		p.Get = plainGet
 	}
 	if vouch := p.Vouch; vouch != nil {
 		p.Vouch = func(ctx context.Context, conn *imds.Conn) error { return vouch(withoutRecordingFailures(ctx), conn) }
 	}
-	x.client, err = catalog.Open(p, options)
+	if x.client, err = catalog.Open(p, options); err == nil {
+		x.leaveToWorkload()
+	}
 	return err
 }
 

@@ -51,6 +51,7 @@ type exam struct {
 	client   *imds.Client
 	named    bool // the user chose the cloud
 	probed   bool // detection sent requests
+	workload imds.WorkloadHealth
 
 	clockOffset time.Duration // set by checkClock
 	// drive reads the config drive, once. It is nil unless the drive is checked.
@@ -118,6 +119,9 @@ func (x *exam) examine(ctx context.Context) error {
 	if x.probed && !x.provider.Rate.Optional {
 		catalog.PauseAfterDetection(ctx, x.provider.Rate)
 	}
+	var platform sync.WaitGroup
+	defer platform.Wait()
+	platform.Go(func() { x.checkWorkload(ctx) })
 	if x.Cloud == x.Drive.Cloud {
 		return x.checkDriveAndService(ctx)
 	}

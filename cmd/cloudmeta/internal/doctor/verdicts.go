@@ -32,6 +32,8 @@ const (
 	verdictCredentialsOnly   = "credentials_only"
 	verdictNoAddress         = "no_address"
 	verdictReadFailed        = "read_failed"
+	verdictWorkloadFailed    = "workload_failed"
+	verdictWorkloadUnusable  = "workload_unusable"
 	verdictEventsSlow        = catalog.VerdictEventsSlow
 )
 
@@ -41,6 +43,7 @@ const (
 	verdictClockWrong         = "clock_wrong"
 	verdictNoIdentity         = "no_identity"
 	verdictCredentialsExpired = "credentials_expired"
+	verdictMachineIdentity    = "machine_identity"
 	verdictFlaky              = "flaky"
 	verdictEventPending       = "event_pending"
 )
@@ -182,7 +185,24 @@ var explanations = map[string]Finding{
 		Cause:   "Likely the feed is slow to start.",
 		Fix:     "Wait it out with cloudmeta events --timeout 3m. Make monitors report a timeout as unknown, as cloudmeta check events does.",
 	},
+	verdictWorkloadFailed: {
+		kind:    "unavailable",
+		Summary: "The platform's endpoint does not give what was asked for.",
+		Cause:   "Likely its agent is down or not up yet, or does not know this workload. The machine's identity is never used in its place.",
+		Fix:     "At start, run cloudmeta wait --workload --for credentials first. Otherwise check the agent, and the identity given to the workload.",
+	},
+	verdictWorkloadUnusable: {
+		kind:    "unsupported",
+		Summary: "The workload's identity cannot be used through cloudmeta.",
+		Cause:   "It has none, it needs the vendor's SDK, or a setting is wrong. The machine's identity is never used in its place.",
+		Fix:     "Correct the setting that the evidence names.",
+	},
 
+	verdictMachineIdentity: {
+		Summary: "Programs here get the machine's identity, not the workload's. It may well be allowed more.",
+		Cause:   "That is the default, and nothing has chosen otherwise.",
+		Fix:     "Set CLOUDMETA_CREDENTIALS=workload, or pass --workload. To keep the machine's, set CLOUDMETA_CREDENTIALS=machine.",
+	},
 	verdictTokenless: {
 		Summary: "No {token} token is given, so reads go without one. Programs that insist on a token fail here.",
 		Cause:   "Likely a proxy in front of the service refuses the token request.",
