@@ -2,6 +2,7 @@ package cloudmeta_test
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"log/slog"
 	"net/http"
@@ -18,6 +19,7 @@ import (
 	"github.com/cloudmeta/cloudmeta"
 	"github.com/cloudmeta/cloudmeta/aws"
 	"github.com/cloudmeta/cloudmeta/azure"
+	"github.com/cloudmeta/cloudmeta/handler"
 	"github.com/cloudmeta/cloudmeta/imds"
 	"github.com/cloudmeta/cloudmeta/imds/imdstest"
 	tb "github.com/cloudmeta/cloudmeta/internal/testbed"
@@ -374,6 +376,57 @@ func TestInstanceWhereThereIsNoMachine(t *testing.T) {
 				assert.ErrorContains(t, tb.Is(t, err, errors.ErrUnsupported), tc.want.Platform)
 			}
 			assert.Empty(t, w.node.Requests())
+		})
+	}
+}
+
+func TestAHandlerDoesNothingWhereThereIsNoMachine(t *testing.T) {
+	for _, p := range []platform{fargate, appService} {
+		tb.Run(t, p.name, func(t *testing.T) {
+			w := p.start(t)
+			h := tb.Must(handler.New(w.client(t, byDefault), handler.Options{Drain: func(context.Context, handler.Notice) error {
+				t.Error("it drained")
+				return nil
+			}}))(t)
+			tb.Takes(t, 0, 0, func() { tb.Is(t, h.Run(t.Context()), errors.ErrUnsupported) })
+			assert.Empty(t, append(w.node.Requests(), w.endpoint.Requests()...))
+		})
+	}
+}
+
+func TestNotifyContextOnAPlatform(t *testing.T) {
+	tb.Run(t, "with no machine it does nothing", func(t *testing.T) {
+		w := fargate.start(t)
+		var log bytes.Buffer
+		options := imds.Options{Transport: w, Host: dmi(), Logger: slog.New(slog.NewTextHandler(&log, nil))}
+		ctx, stop := cloudmeta.NotifyContext(t.Context(), &cloudmeta.NotifyOptions{Client: options})
+		time.Sleep(time.Hour)
+		assert.NoError(t, ctx.Err())
+		stop()
+		assert.Empty(t, log.String())
+		assert.Empty(t, append(w.node.Requests(), w.endpoint.Requests()...))
+	})
+	tb.Run(t, "a node that comes up late is still found", func(t *testing.T) {
+		w := podIdentity.start(t)
+		t.Setenv("CLOUDMETA_CREDENTIALS", "workload")
+		w.node.Inject(imdstest.Fault{Effect: imdstest.Refuse(), For: 30 * time.Second})
+		tb.Must(w.node.Preempt(2 * time.Minute))(t)
+		ctx, stop := cloudmeta.NotifyContext(t.Context(), &cloudmeta.NotifyOptions{Client: imds.Options{Transport: w, Host: dmi()}})
+		defer stop()
+		time.Sleep(90 * time.Second)
+		assert.Error(t, ctx.Err())
+	})
+}
+
+// A platform's variables must not cost a machine its notices.
+func TestEventsBesideAWorkload(t *testing.T) {
+	for _, p := range []platform{ecs, podIdentity, azureML, cloudShell, arc} {
+		tb.Run(t, p.name, func(t *testing.T) {
+			w := p.start(t)
+			tb.Must(w.node.Preempt(time.Minute))(t)
+			c := tb.Must(cloudmeta.Detect(t.Context(), &imds.Options{Transport: w, Host: dmi(), WorkloadCredentials: true}))(t)
+			defer c.Close()
+			assert.NotEmpty(t, tb.Must(c.Events(t.Context(), nil))(t))
 		})
 	}
 }
