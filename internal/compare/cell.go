@@ -30,7 +30,7 @@ type scenario struct {
 }
 
 func scenarios() []scenario {
-	return slices.Concat(inTable("faults", faultRows()), inTable("notice", noticeRows()), inTable("load", loadRows()))
+	return slices.Concat(inTable("faults", faultRows()), inTable("faults", workloadRows()), inTable("notice", noticeRows()), inTable("load", loadRows()))
 }
 
 func inTable(table string, rows []scenario) []scenario {

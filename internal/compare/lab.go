@@ -38,15 +38,19 @@ func (l *lab) connect(fence *clients.Fence) { l.driver = drivers[l.client](fence
 
 func listen(cloud imds.Cloud) (*imdstest.Server, string) {
 	fake := clients.NewFake(cloud)
+	return fake, listenApart(fake)
+}
+
+func listenApart(fake *imdstest.Server) string {
 	// A refusing fake gives up its port. On a shared address another cell could get
 	// it, and with it this cell's requests, so each process has an address of its own
 	// where the system has more than one.
 	pid := os.Getpid()
 	own := netip.AddrFrom4([4]byte{127, byte(pid>>16) + 1, byte(pid >> 8), byte(pid)})
 	if url, err := fake.Listen(netip.AddrPortFrom(own, 0).String()); err == nil {
-		return fake, url
+		return url
 	}
-	return fake, must(fake.Listen(""))
+	return must(fake.Listen(""))
 }
 
 // must ends the cell's process if it cannot be set up, which the parent reports.
