@@ -17,8 +17,8 @@ import (
 // minLife is how long before a token's expiry azidentity stops using it.
 const minLife = 5 * time.Minute
 
-// A TokenCredential is an [azcore.TokenCredential] for a VM's managed identity.
-// It is safe for concurrent use.
+// A TokenCredential is an [azcore.TokenCredential] for the managed identity of a VM
+// or, as [imds.Options.WorkloadCredentials] describes, an app. It is safe for concurrent use.
 type TokenCredential struct {
 	client *imds.Client
 	opts   imds.CredentialsOptions
