@@ -148,6 +148,9 @@ func requireVM(ctx context.Context, conn *imds.Conn) error {
 
 func probe(ctx context.Context, conn *imds.Conn) error {
 	_, err := instanceID(ctx, conn)
+	if errors.Is(err, imds.ErrNotFound) && onAppEngine() { // Its server may give no instance ID.
+		_, err = fetch(ctx, conn, request("project/project-id", nil), (*imds.Response).Text)
+	}
 	return err
 }
 

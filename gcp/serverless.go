@@ -33,12 +33,12 @@ func onServerless(p imds.Provider) imds.Provider {
 		s.platform = platformFunctions
 	case s.service != "" || os.Getenv("K_CONFIGURATION") != "":
 		s.platform = platformCloudRun
-	case os.Getenv("GAE_ENV") == "standard": // The flexible environment is a VM.
+	case onAppEngine():
 		s = serverless{platform: platformAppEngine, service: os.Getenv("GAE_SERVICE"), instanceID: os.Getenv("GAE_INSTANCE")}
 	default:
 		return p
 	}
-	p.Probe, p.Instance = probeServerless, s.instance
+	p.Instance = s.instance
 	p.SSHKeys = func(ctx context.Context, conn *imds.Conn) ([]string, error) {
 		return kit.Optional(sshKeys(ctx, conn)) // The server has no attributes at all.
 	}
@@ -52,13 +52,8 @@ func onServerless(p imds.Provider) imds.Provider {
 	return p
 }
 
-func probeServerless(ctx context.Context, conn *imds.Conn) error {
-	err := probe(ctx, conn)
-	if errors.Is(err, imds.ErrNotFound) {
-		_, err = fetch(ctx, conn, request("project/project-id", nil), (*imds.Response).Text)
-	}
-	return err
-}
+// onAppEngine leaves out the flexible environment, which is a VM.
+func onAppEngine() bool { return os.Getenv("GAE_ENV") == "standard" }
 
 func (s serverless) instance(ctx context.Context, conn *imds.Conn) (imds.Instance, error) {
 	region, err := fetch(ctx, conn, request("instance/region", nil), parseRegion)
