@@ -55,7 +55,7 @@ func NotifyContext(parent context.Context, opts *NotifyOptions) (ctx context.Con
 	o.Client.WaitForCloud = true
 	ctx, cancel := context.WithCancelCause(parent)
 	watch := background.Watch{
-		Connect: func(ctx context.Context) (*imds.Client, error) { return imds.Detect(ctx, providersOfEvents(), &o.Client) },
+		Connect: func(ctx context.Context) (*imds.Client, error) { return Detect(ctx, &o.Client) },
 		Options: handler.Options{Kinds: o.Kinds, Lead: o.Lead, Drain: func(_ context.Context, n handler.Notice) error {
 			cancel(&Interruption{n})
 			return nil
@@ -73,16 +73,4 @@ func NotifyContext(parent context.Context, opts *NotifyOptions) (ctx context.Con
 		cancel(nil)
 		<-done
 	}
-}
-
-// providersOfEvents leaves out the platforms that run beside a machine's service.
-// Detection may settle for one of those, which would end the search for the service.
-func providersOfEvents() []imds.Provider {
-	providers := Providers()
-	for i, p := range providers {
-		if p.Workload != nil && !p.Workload.Standalone {
-			providers[i].Workload = nil
-		}
-	}
-	return providers
 }

@@ -29,7 +29,7 @@ func (n *node) runOn(platform *imdstest.Server) *imdstest.Server {
 }
 
 func TestWorkloadBesideAMachine(t *testing.T) {
-	on(t, "the default", "aws", func(t *testing.T, n *node) {
+	on(t, "the default", "aws", func(_ *testing.T, n *node) {
 		n.runOn(imdstest.NewECS())
 		n.run("credentials").exits(0).says("node-role").omits("platform").complains("--workload", "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI")
 		n.run("wait --for credentials").exits(0).complains("--workload")
@@ -155,4 +155,11 @@ func TestNoCommandShowsAWorkloadSecret(t *testing.T) {
 			})
 		}
 	}
+}
+
+func TestDemoInsideAPlatform(t *testing.T) {
+	on(t, "Fargate", "aws", func(t *testing.T, n *node) {
+		testbed.Setenv(t, imdstest.NewFargate().Env(""))
+		n.run("demo").exits(0)
+	})
 }

@@ -65,10 +65,14 @@ func Run(ctx context.Context, w io.Writer, style term.Style, trace *imds.Trace) 
 
 // hideVariables unsets the variables that would affect the scenes' clients.
 func hideVariables() (restore func()) {
+	prefixes := []string{
+		"CLOUDMETA_", "AWS_", "ECS_", "AZURE_", "IDENTITY_", "MSI_", "WEBSITE_", "CONTAINER_APP_",
+		"GCE_METADATA_", "GAE_", "K_", "CLOUD_RUN_", "FUNCTION_TARGET",
+	}
 	hidden := make(map[string]string)
 	for _, entry := range os.Environ() {
 		name, value, _ := strings.Cut(entry, "=")
-		for _, prefix := range []string{"CLOUDMETA_", "AWS_EC2_METADATA_", "GCE_METADATA_"} {
+		for _, prefix := range prefixes {
 			if strings.HasPrefix(strings.ToUpper(name), prefix) && os.Unsetenv(name) == nil {
 				hidden[name] = value
 			}
