@@ -4,6 +4,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"os"
 	"os/signal"
 	"runtime"
@@ -29,16 +30,23 @@ func main() {
 		cancel()
 	}()
 
-	ranJob := false
+	var ranJob, ctrlC bool
 	code := cli.Run(ctx, os.Args[1:], cli.System{
 		Stdout: os.Stdout, StdoutIsTerminal: isTerminal(os.Stdout), StdoutClosed: readerGone(os.Stdout),
 		Stderr: os.Stderr, StderrIsTerminal: isTerminal(os.Stderr),
 		Exec: hook.Run,
 		RunJob: func(j job.Job) (int, error) {
 			ranJob = true // The exit code is the job's own.
-			return job.Run(j)
+			code, err := job.Run(j)
+			if ctrlC = errors.Is(err, job.ErrCtrlC); ctrlC {
+				return code, nil
+			}
+			return code, err
 		},
 	})
+	if ctrlC {
+		job.DieOfCtrlC()
+	}
 	if !ranJob && code == failure.ExitCanceled && ctx.Err() != nil && <-received == syscall.SIGTERM {
 		code = 128 + int(syscall.SIGTERM)
 	}

@@ -81,13 +81,19 @@ func TestRunOnATerminal(t *testing.T) {
 			c.until("shell three")
 		})
 	}
-	t.Run("Ctrl-C", func(t *testing.T) {
-		t.Parallel()
-		c := onTerminal(t, nowhere, `exec $RUN`)
-		c.until("first one")
-		c.press(ctrlC)
-		wantExit(t, c.shell, c.shell.Wait(), 130)
-	})
+	for name, script := range map[string]string{
+		"Ctrl-C":                       `exec $RUN`,
+		"Ctrl-C ends a script":         `$RUN; echo "went on"`,
+		"Ctrl-C ends a script in bash": `command -v bash || exec $RUN; exec bash -c '$RUN; echo "went on"'`,
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			c := onTerminal(t, nowhere, script)
+			c.until("first one")
+			c.press(ctrlC)
+			require.EqualError(t, c.shell.Wait(), "signal: interrupt")
+		})
+	}
 	t.Run("Ctrl-Z and fg", func(t *testing.T) {
 		t.Parallel()
 		c := onTerminal(t, nowhere, `set -m; $RUN; echo prompt; read -r line; echo "shell $line"; fg; echo "exit $?"`)

@@ -3,8 +3,10 @@
 package job
 
 import (
+	"errors"
 	"os"
 	"os/exec"
+	"os/signal"
 	"time"
 )
 
@@ -12,6 +14,19 @@ import (
 // Many programs take a second SIGTERM as an order to quit without saving, and on GCP
 // the system's signal and the notice come together.
 const RepeatAfter = 3 * time.Second
+
+// ErrCtrlC comes with the exit code of a job that SIGINT killed on a terminal. The
+// caller should clean up and then call [DieOfCtrlC].
+var ErrCtrlC = errors.New("the job was interrupted")
+
+// DieOfCtrlC ends this process as the job ended. Bash goes on with a script after
+// Ctrl-C unless its command died of the signal.
+func DieOfCtrlC() {
+	signal.Reset(os.Interrupt)
+	if self, err := os.FindProcess(os.Getpid()); err == nil && self.Signal(os.Interrupt) == nil {
+		time.Sleep(time.Second) // Another thread may get the signal.
+	}
+}
 
 // A Job is a program to run.
 type Job struct {

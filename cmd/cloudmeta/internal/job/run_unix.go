@@ -52,7 +52,7 @@ func Run(j Job) (int, error) {
 	noticeSignal := unix.SignalNum("SIG" + strings.ToUpper(j.Signal))
 	var sentAt, forwardedAt time.Time // when noticeSignal last was, for a notice and for the system
 	var childrenGone <-chan struct{}
-	noticed := false
+	var noticed, forwardedInterrupt bool
 	for {
 		// Sending fails only if the job has gone, which SIGCHLD then tells.
 		select {
@@ -70,6 +70,7 @@ func Run(j Job) (int, error) {
 					continue
 				}
 			}
+			forwardedInterrupt = forwardedInterrupt || s == unix.SIGINT
 			if s == unix.SIGCONT && tty.interactive() {
 				tty.giveTo(group)
 			}
@@ -85,13 +86,17 @@ func Run(j Job) (int, error) {
 			case pid == 0:
 			case status.Exited():
 				return status.ExitStatus(), nil
-			case status.Signaled():
-				if !noticed || status.Signal() != noticeSignal {
-					return 128 + int(status.Signal()), nil
-				}
+			case status.Signaled() && noticed && status.Signal() == noticeSignal:
 				// A script dies of the signal at once, while the program that it started is
 				// still saving. Our exit could end the container or systemd unit around that.
 				children, childrenGone = nil, groupEnded(group)
+			case status.Signaled() && status.Signal() == unix.SIGINT && tty.fd >= 0:
+				if !forwardedInterrupt {
+					tty.shareCtrlC(group)
+				}
+				return 128 + int(unix.SIGINT), ErrCtrlC
+			case status.Signaled():
+				return 128 + int(status.Signal()), nil
 			case status.Stopped():
 				tty.jobStopped(group, status.StopSignal())
 			}

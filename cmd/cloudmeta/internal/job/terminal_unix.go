@@ -48,6 +48,15 @@ func (t terminal) takeFrom(group int) {
 	}
 }
 
+// shareCtrlC interrupts our own group if the job had the terminal. The script that
+// started us is in that group, and has heard nothing of the key.
+func (t terminal) shareCtrlC(group int) {
+	if inForeground(t.fd, group) {
+		t.giveTo(ownGroup())
+		_ = unix.Kill(0, unix.SIGINT)
+	}
+}
+
 // jobStopped acts on a job that the system has suspended.
 func (t terminal) jobStopped(group int, by syscall.Signal) {
 	wantsTerminal := by == unix.SIGTTIN || by == unix.SIGTTOU
