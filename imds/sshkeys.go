@@ -60,6 +60,9 @@ func startsWithKey(text string) bool {
 		return false
 	}
 	keyType := fields[0]
+	if keyType == "rsa-sha2-256" || keyType == "rsa-sha2-512" { // sshd takes these names for an RSA key.
+		keyType = "ssh-rsa"
+	}
 	rest, err := base64.StdEncoding.DecodeString(fields[1])
 	if err != nil {
 		return false
@@ -70,7 +73,9 @@ func startsWithKey(text string) bool {
 		if length == 0 || int64(length) > int64(len(body)) || parts == 0 && string(body[:length]) != keyType {
 			return false
 		}
-		rest = body[length:]
+		if rest = body[length:]; strings.HasSuffix(keyType, "-cert-v01@openssh.com") {
+			return len(rest) > 0 // A certificate has numbers among its parts, so only its type is checked.
+		}
 	}
 	return len(rest) == 0 && parts >= leastKeyParts(keyType)
 }

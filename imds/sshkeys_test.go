@@ -24,6 +24,13 @@ func keyOf(keyType string, parts ...string) string {
 	return keyType + " " + base64.StdEncoding.EncodeToString(blob)
 }
 
+// sshCertificate was made by ssh-keygen -s, from keys that were then thrown away.
+const sshCertificate = "ssh-ed25519-cert-v01@openssh.com " +
+	"AAAAIHNzaC1lZDI1NTE5LWNlcnQtdjAxQG9wZW5zc2guY29tAAAAINF/qBhbbvoy6wW9I2hZtnaAx16a/1H7DAigh18HK9fPAAAAIHTQZTibZg" +
+	"3P/rCiz1GrvSgceygeOzP4jVrwhxztuSrJAAAAAAAAAAAAAAABAAAABHRlc3QAAAAKAAAABmRlcGxveQAAAAAAAAAA//////////8AAAAAAAAA" +
+	"AAAAAAAAAAAzAAAAC3NzaC1lZDI1NTE5AAAAIH5uN/RuYisaMz0ZNSTvJz29GxkFPjgCcYHoqeCk3cmDAAAAUwAAAAtzc2gtZWQyNTUxOQAAAE" +
+	"BqGMrgDGn2pvam+t8Ca5YHOIlZame+aq9YdqTVjazMFRL1sSoMkQm4up/8CW83bXwdZTbEZp3oOW9aIYpmEQIP"
+
 // keysFrom returns what a client makes of a provider's text.
 func keysFrom(t *testing.T, text string) ([]string, error) {
 	read := func(context.Context, *imds.Conn) ([]string, error) { return []string{text}, nil }
@@ -39,6 +46,9 @@ func TestValidKeyLines(t *testing.T) {
 		"RSA":              keyOf("ssh-rsa", "exponent", "modulus"),
 		"ECDSA":            keyOf("ecdsa-sha2-nistp256", "nistp256", "point"),
 		"a security key":   keyOf("sk-ssh-ed25519@openssh.com", "key", "ssh:"),
+		"a certificate":    sshCertificate + " me",
+		"an authority":     `cert-authority,principals="a,b" ` + tb.SSHKey,
+		"a signature type": strings.Replace(keyOf("ssh-rsa", "exponent", "modulus"), "ssh-rsa", "rsa-sha2-512", 1),
 		"a type yet to be": keyOf("ssh-future", "key"),
 	} {
 		t.Run(name, func(t *testing.T) { tb.Equal(t, tb.Must(keysFrom(t, line+"\r\n"))(t), []string{line}) })
@@ -54,7 +64,8 @@ func TestInvalidKeyLines(t *testing.T) {
 		"RSA with no modulus": keyOf("ssh-rsa", "exponent"),
 		"an open quote":       `command="a ` + tb.SSHKey,
 		"a carriage return":   tb.SSHKey + " a\rb",
-		"a certificate":       "-----BEGIN CERTIFICATE-----",
+		"a false certificate": strings.Replace(tb.SSHKey, "ssh-ed25519", "ssh-ed25519-cert-v01@openssh.com", 1),
+		"an X.509 header":     "-----BEGIN CERTIFICATE-----",
 	} {
 		t.Run(name, func(t *testing.T) {
 			tb.Is(t, tb.Err(keysFrom(t, line)), imds.ErrMalformed)
