@@ -137,6 +137,43 @@ func TestAlibabaWithoutAToken(t *testing.T) {
 	}
 }
 
+func TestANoticeAndKeysNeedNoOtherPath(t *testing.T) {
+	for _, c := range spotClouds {
+		tb.Run(t, c.name(), func(t *testing.T) {
+			p := c.provider()
+			p.About.Sample.Header = nil
+			server := imdstest.NewTable(p.About.Sample)
+			server.Inject(imdstest.Fault{Path: "/spot/"})
+			server.Inject(imdstest.Fault{Path: "/security-credentials/"})
+			server.Inject(imdstest.Fault{Effect: imdstest.Proxy(http.StatusNotFound)})
+			client := tb.Client(t, p, server)
+			assert.Equal(t, "node-role", tb.Must(client.Credentials(t.Context(), nil))(t).Identity)
+			tb.Is(t, tb.Err(client.Events(t.Context(), nil)), imds.ErrDenied) // Nothing proves that there is no event.
+
+			tb.Must(server.Preempt(2 * time.Minute))(t)
+			assert.Len(t, tb.Must(client.Events(t.Context(), nil))(t), 1)
+		})
+	}
+}
+
+func TestAlibabaKeepsAskingForATokenWhileEverythingIsHidden(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		server := onAlibaba.server()
+		server.Inject(imdstest.Fault{Effect: imdstest.Proxy(http.StatusNotFound), For: time.Minute})
+		client := tb.Client(t, onAlibaba.provider(), tb.Transport(func(r *http.Request) (*http.Response, error) {
+			resp, err := server.RoundTrip(r)
+			if err == nil && resp.StatusCode == http.StatusUnauthorized {
+				resp.StatusCode = http.StatusForbidden // Unlike a 401, this would not end a fallback.
+			}
+			return resp, err
+		}))
+		tb.Is(t, tb.Err(client.Events(t.Context(), nil)), imds.ErrDenied)
+		time.Sleep(time.Minute)
+		tb.Must(server.Preempt(2 * time.Minute))(t)
+		assert.Len(t, tb.Must(client.Events(t.Context(), nil))(t), 1)
+	})
+}
+
 func TestAlibabaTags(t *testing.T) {
 	const dir = meta + "tags/instance/"
 	for _, tt := range []struct {

@@ -16,6 +16,7 @@ import (
 
 	"github.com/cloudmeta/cloudmeta/clouds/internal/ec2style"
 	"github.com/cloudmeta/cloudmeta/imds"
+	"github.com/cloudmeta/cloudmeta/imds/kit"
 )
 
 // Cloud is the provider's name.
@@ -23,6 +24,8 @@ const Cloud imds.Cloud = "alibaba"
 
 // FeedSpot names the feed of Spot notices.
 const FeedSpot = "spot"
+
+const spotKey, rolesDir = "instance/spot/termination-time", "ram/security-credentials/"
 
 // Options configure the provider. There are none yet, and nil is the default.
 type Options struct{}
@@ -44,7 +47,7 @@ func Provider(_ *Options) imds.Provider {
 		Credentials: credentials, CredentialsUnscoped: true,
 		Attest: attest,
 		Get:    get,
-		Feeds:  []imds.Feed{ec2style.SpotFeed(FeedSpot, "instance/spot/termination-time", time.UTC)},
+		Feeds:  []imds.Feed{ec2style.SpotFeed(FeedSpot, spotKey, time.UTC)},
 		Vouch:  probe,
 	}
 	if !strings.EqualFold(os.Getenv("ALIBABA_CLOUD_IMDSV1_DISABLED"), "true") {
@@ -63,9 +66,15 @@ func openSession(ctx context.Context, conn *imds.Conn) (imds.Secret, time.Time, 
 	return imds.NewSecret(token), expires, err
 }
 
-// tryWithoutToken works unless the machine's owner requires a token.
+// tryWithoutToken works unless the machine's owner requires a token. A proxy may hide
+// the identity document and pass a notice or a role, so any of the three will do.
 func tryWithoutToken(ctx context.Context, conn *imds.Conn, cause error) error {
 	err := probe(ctx, conn)
+	for _, key := range []string{spotKey, rolesDir} {
+		if kit.Status(err) == http.StatusNotFound {
+			_, err = imds.Fetch(ctx, conn, imds.Request{Path: ec2style.Root + key}, (*imds.Response).Text)
+		}
+	}
 	if errors.Is(err, imds.ErrDenied) {
 		return cause
 	}

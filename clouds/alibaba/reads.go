@@ -103,7 +103,7 @@ func sshKeys(ctx context.Context, conn *imds.Conn) (keys []string, _ error) {
 }
 
 func credentials(ctx context.Context, conn *imds.Conn, opts imds.CredentialsOptions) (imds.Credentials, error) {
-	return ec2style.RoleCredentials(ctx, conn, opts, "ram/security-credentials/", func(r *imds.Response) (ec2style.Keys, error) {
+	return ec2style.RoleCredentials(ctx, conn, opts, rolesDir, func(r *imds.Response) (ec2style.Keys, error) {
 		var d struct {
 			Code, AccessKeyID, AccessKeySecret, SecurityToken string
 			Expiration                                        time.Time
