@@ -1,6 +1,7 @@
 package cloudmeta_test
 
 import (
+	"context"
 	"fmt"
 	"net/http"
 	"slices"
@@ -130,6 +131,32 @@ func TestFirmwareOrTheUserLeadsToTheCloudsOwnAddress(t *testing.T) {
 		defer client.Close()
 		tb.Must(client.Instance(t.Context()))(t)
 	})
+}
+
+func TestAProgramsOwnProviderKeepsItsMachineOnAFurtherCloud(t *testing.T) {
+	answer := func(err error) func(context.Context, *imds.Conn) error {
+		return func(context.Context, *imds.Conn) error { return err }
+	}
+	for _, m := range furtherFive {
+		for name, tt := range map[string]struct {
+			own  imds.Provider
+			want imds.Cloud
+		}{
+			"by its probe":      {own: imds.Provider{Probe: answer(nil)}, want: "own"},
+			"by the firmware":   {own: imds.Provider{Recognize: providerOf(m.cloud).Recognize}, want: "own"},
+			"unless it says no": {own: imds.Provider{Probe: answer(imds.ErrNotFound)}, want: m.cloud},
+		} {
+			tb.Run(t, string(m.cloud)+" "+name, func(t *testing.T) {
+				tt.own.Cloud, tt.own.Endpoints = "own", func() []string { return []string{"http://own.invalid"} }
+				own, builtIn := []imds.Provider{tt.own}, cloudmeta.Providers()
+				for _, candidates := range [][]imds.Provider{slices.Concat(own, builtIn), slices.Concat(builtIn, own)} {
+					client := tb.Must(imds.Detect(t.Context(), candidates, &imds.Options{Host: dmi(m.firmware), Transport: nowhere()}))(t)
+					assert.Equal(t, tt.want, client.Cloud())
+					_ = client.Close()
+				}
+			})
+		}
+	}
 }
 
 func TestProbesOfTheFurtherCloudsStayOnTheLink(t *testing.T) {

@@ -48,6 +48,8 @@ func readDMI(root fs.FS) DMI {
 	return d
 }
 
+func (d DMI) matches(p Provider) bool { return p.Recognize != nil && p.Recognize(d) }
+
 // otherCloud names the cloud when no candidate has recognized it. Several of these
 // imitate EC2 well enough to pass for a machine that is never interrupted. Those that
 // have a provider are here too, since a program's candidates may leave it out.

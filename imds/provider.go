@@ -52,7 +52,7 @@ type Provider struct {
 	Session *Session
 
 	// Recognize must return true only if the firmware's strings prove this cloud,
-	// because Detect then asks nothing more.
+	// because Detect then does not probe it.
 	Recognize func(DMI) bool
 	// Probe must return nil only for an answer that no other cloud would give. Detect
 	// calls it when the firmware does not decide.
