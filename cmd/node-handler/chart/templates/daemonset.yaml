@@ -1,0 +1,102 @@
+{{- $loopback := and .Values.hostNetwork (not .Values.metrics.expose) (not .Values.metrics.podMonitor) -}}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: {{ .Release.Name }}
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "node-handler.labels" . | nindent 4 }}
+spec:
+  selector:
+    matchLabels: {{- include "node-handler.labels" . | nindent 6 }}
+  updateStrategy:
+    rollingUpdate:
+      maxUnavailable: 10%
+  template:
+    metadata:
+      labels: {{- include "node-handler.labels" . | nindent 8 }}
+        {{- with .Values.podLabels }}{{ toYaml . | nindent 8 }}{{ end }}
+      {{- with .Values.podAnnotations }}
+      annotations: {{- toYaml . | nindent 8 }}
+      {{- end }}
+    spec:
+      serviceAccountName: {{ .Release.Name }}
+      {{- if .Values.hostNetwork }}
+      # This needs a namespace whose Pod Security level is privileged.
+      hostNetwork: true
+      dnsPolicy: ClusterFirstWithHostNet
+      {{- end }}
+      priorityClassName: {{ .Values.priorityClassName | quote }}
+      nodeSelector: {{- toYaml .Values.nodeSelector | nindent 8 }}
+      tolerations: {{- toYaml .Values.tolerations | nindent 8 }}
+      {{- with .Values.affinity }}
+      affinity: {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- with .Values.image.pullSecrets }}
+      imagePullSecrets:
+        {{- range . }}
+        - name: {{ quote . }}
+        {{- end }}
+      {{- end }}
+      containers:
+        - name: node-handler
+          image: "{{ .Values.image.repository }}:{{ .Values.image.tag }}"
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args:
+            - --listen={{ if $loopback }}127.0.0.1{{ end }}:{{ .Values.port }}
+            {{- range $kind, $action := .Values.actions }}
+            - --actions={{ $kind }}={{ $action }}
+            {{- end }}
+            {{- with .Values.lead }}
+            - --lead={{ . }}
+            {{- end }}
+            {{- with .Values.lastResort }}
+            - --last-resort={{ . }}
+            {{- end }}
+            - --exclude-from-load-balancers={{ .Values.excludeFromLoadBalancers }}
+            - --approve={{ .Values.approve }}
+            - --dry-run={{ .Values.dryRun }}
+            - --log-level={{ .Values.logLevel }}
+            - --log-json={{ .Values.logJSON }}
+            {{- with .Values.webhook.template }}
+            - {{ printf "--webhook-template=%s" . | quote }}
+            {{- end }}
+          env:
+            - name: NODE_NAME
+              valueFrom:
+                fieldRef:
+                  fieldPath: spec.nodeName
+            {{- with .Values.webhook.secretName }}
+            - name: NODE_HANDLER_WEBHOOK_URL
+              valueFrom:
+                secretKeyRef: {name: {{ quote . }}, key: url}
+            - name: NODE_HANDLER_WEBHOOK_HEADERS
+              valueFrom:
+                secretKeyRef: {name: {{ quote . }}, key: headers, optional: true}
+            {{- end }}
+            {{- range $name, $value := .Values.env }}
+            - name: {{ quote $name }}
+              value: {{ quote $value }}
+            {{- end }}
+          ports:
+            - name: http
+              containerPort: {{ .Values.port }}
+          # There is no liveness probe, since a restart cures no outage.
+          readinessProbe:
+            httpGet:
+              {{- if $loopback }}
+              host: 127.0.0.1
+              {{- end }}
+              port: http
+              path: /readyz
+            periodSeconds: 5
+          resources: {{- toYaml .Values.resources | nindent 12 }}
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: 65532
+            runAsGroup: 65532
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+            seccompProfile:
+              type: RuntimeDefault

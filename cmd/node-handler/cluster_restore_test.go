@@ -1,0 +1,103 @@
+//go:build apiserver
+
+package main
+
+import (
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/cloudmeta/cloudmeta/imds/imdstest"
+)
+
+func TestEarlierMarksOfOthersStay(t *testing.T) {
+	r := newRig(t, imdstest.NewAWS(), "web")
+	r.kubectl("cordon", r.node.Name)
+	r.kubectl("taint", "node", r.node.Name, "spot=yes:NoSchedule")
+	r.kubectl("label", "node", r.node.Name, corev1.LabelNodeExcludeBalancers+"=theirs")
+	r.release = options
+	r.start()
+	id := r.preempt(2 * time.Minute)
+	r.awaitMarks(marks{cordoned: true, taints: "spot=yes cloudmeta/interruption=preempt", excluded: "theirs"})
+	r.awaitRunning("")
+	r.cloud.Withdraw(id)
+	r.awaitMarks(marks{cordoned: true, taints: "spot=yes", excluded: "theirs"})
+}
+
+func TestOperatorsNewCordonStays(t *testing.T) {
+	t.Parallel()
+	for name, killed := range map[string]bool{"while the handler runs": false, "while it is down": true} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, imdstest.NewAWS())
+			r.start()
+			id := r.preempt(2 * time.Minute)
+			r.awaitEvent("Drained")
+			if killed {
+				r.handler.Kill()
+			}
+			r.kubectl("uncordon", r.node.Name)
+			r.kubectl("cordon", r.node.Name)
+			r.cloud.Withdraw(id)
+			if killed {
+				r.start()
+			}
+			r.awaitEvent("Restored")
+			assert.Equal(t, marks{cordoned: true}, r.marks())
+		})
+	}
+}
+
+func TestOperatorsUncordonStandsUntilANewEvent(t *testing.T) {
+	r := newRig(t, imdstest.NewAzure())
+	r.start()
+	r.publish("Reboot", 5*time.Minute)
+	r.awaitEvent("Drained")
+	r.kubectl("uncordon", r.node.Name)
+	r.handler.Kill()
+	r.start()
+	r.awaitLog("reason=Drained")
+	assert.False(t, r.marks().cordoned)
+
+	r.preempt(time.Minute)
+	r.awaitMarks(preempted)
+}
+
+func TestRebootThatIsStillListed(t *testing.T) {
+	r := newRig(t, imdstest.NewAWS())
+	r.publish("system-reboot", -time.Minute)
+	r.start()
+	record := func() string { return r.getNode().Annotations["cloudmeta/record"] }
+	awaitValue(r, true, func() bool { return strings.Contains(record(), "boot_id") })
+
+	// A restart of the handler alone is no reboot.
+	r.handler.Kill()
+	r.start()
+	r.awaitLog("reason=Drained")
+	assert.True(t, r.marks().cordoned)
+
+	// The machine cannot be rebooted here, so the record is made to come from another boot.
+	r.handler.Kill()
+	earlier := regexp.MustCompile(`"boot_id":"[^"]+"`).ReplaceAllString(record(), `"boot_id":"earlier"`)
+	r.kubectl("annotate", "node", r.node.Name, "--overwrite", "cloudmeta/record="+earlier)
+	r.addPod("web")
+	r.start()
+	r.awaitMarks(marks{})
+	r.awaitCondition("False NoInterruptionDue")
+	assert.Equal(t, "web", r.running())
+}
+
+func TestTakesOverFromTheExampleHook(t *testing.T) {
+	r := newRig(t, imdstest.NewAWS())
+	r.kubectl("label", "node", r.node.Name, "termination-handler-event=spot-terminate")
+	r.kubectl("cordon", r.node.Name)
+	id := r.preempt(2 * time.Minute)
+	r.start()
+	r.awaitMarks(preempted)
+	r.cloud.Withdraw(id)
+	r.awaitMarks(marks{})
+	assert.NotContains(t, r.getNode().Labels, "termination-handler-event")
+}
