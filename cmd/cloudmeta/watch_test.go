@@ -7,7 +7,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"syscall"
 	"testing"
@@ -196,14 +195,13 @@ func TestAPreemptionDoesNotWaitForEightHungPrograms(t *testing.T) {
 
 func TestTheExamplesHookRunsUnderWatch(t *testing.T) {
 	t.Parallel()
-	manifest := tb.Must(os.ReadFile("../../examples/termination-handler/daemonset.yaml"))(t)
-	block := regexp.MustCompile(`(?s)  hook: \|\n(.*?)---`).FindSubmatch(manifest)[1]
+	hook := tb.Must(os.ReadFile("testdata/kubectl-hook"))(t)
 	server := imdstest.NewAzure()
 	id := tb.Must(server.Preempt(time.Minute))(t)
 	cmd := cloudmeta(t, listen(t, server), "watch", "--provider", "azure", "--exec", "./hook", "--restore", "./hook")
 	cmd.Env = append(cmd.Env, "NODE_NAME=node-1", "PATH="+cmd.Dir+":"+os.Getenv("PATH"))
 	for name, text := range map[string]string{
-		"hook":    regexp.MustCompile(`(?m)^    `).ReplaceAllString(string(block), ""),
+		"hook":    string(hook),
 		"kubectl": "#!/bin/sh\necho \"$*\" >> calls; echo something\n",
 	} {
 		require.NoError(t, os.WriteFile(filepath.Join(cmd.Dir, name), []byte(text), 0o700))

@@ -9,7 +9,7 @@
 // It gets the CLOUDMETA_ variables of "cloudmeta watch --exec", and also EVENT_ID and
 // EVENT_KIND. Only one run is under way at a time.
 //
-// Without -hook, the handler only logs. daemonset.yaml has a hook for Kubernetes.
+// Without -hook, the handler only logs. On Kubernetes, use cmd/node-handler instead.
 package main
 
 import (
