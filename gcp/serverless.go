@@ -29,6 +29,8 @@ type serverless struct {
 func onServerless(p imds.Provider) imds.Provider {
 	s := serverless{service: cmp.Or(os.Getenv("K_SERVICE"), os.Getenv("CLOUD_RUN_JOB"), os.Getenv("CLOUD_RUN_WORKER_POOL"))}
 	switch {
+	case os.Getenv("KUBERNETES_SERVICE_HOST") != "": // This is a pod on a node, perhaps Knative's.
+		return p
 	case os.Getenv("FUNCTION_TARGET") != "": // A function has Cloud Run's variables too.
 		s.platform = platformFunctions
 	case s.service != "" || os.Getenv("K_CONFIGURATION") != "":

@@ -10,7 +10,7 @@ import (
 // container or a serverless platform too. Call it from TestMain.
 func ClearEnv() {
 	prefixes := []string{
-		"CLOUDMETA_", "AWS_", "ECS_",
+		"CLOUDMETA_", "KUBERNETES_SERVICE_HOST", "AWS_", "ECS_",
 		"AZURE_", "IDENTITY_", "DEFAULT_IDENTITY_", "MSI_", "IMDS_", "WEBSITE_", "CONTAINER_APP_", "REGION_NAME",
 		"GCE_", "GAE_", "K_", "CLOUD_RUN_", "FUNCTION",
 	}

@@ -32,7 +32,7 @@ func init() {
 func steersClients(variable string) bool {
 	for _, prefix := range []string{
 		"AWS_", "AZURE_", "CLOUDMETA_", "GCE_", "GOOGLE_", "IDENTITY_", "IMDS_", "MSI_",
-		"ECS_", "WEBSITE_", "CONTAINER_APP_", "K_", "CLOUD_RUN_", "FUNCTION_TARGET", "GAE_",
+		"ECS_", "WEBSITE_", "CONTAINER_APP_", "K_", "CLOUD_RUN_", "FUNCTION_TARGET", "GAE_", "KUBERNETES_SERVICE_HOST",
 	} {
 		if strings.HasPrefix(variable, prefix) {
 			return true
