@@ -431,6 +431,46 @@ func TestEventsBesideAWorkload(t *testing.T) {
 	}
 }
 
+// Token proxies on a VM, and the Functions runtime in a pod, set App Service's variables.
+func TestAnAzureVMIsNotTakenForAnApp(t *testing.T) {
+	azureVM := dmi("chassis_asset_tag=7783-7084-3265-9085-8269-3286-77")
+	inPod := env{"KUBERNETES_SERVICE_HOST": "10.0.0.1"}
+	for _, tc := range []struct {
+		name string
+		env  []env
+		want imds.WorkloadHealth
+	}{
+		{
+			name: "only a token endpoint", env: []env{{"WEBSITE_INSTANCE_ID": "", "WEBSITE_SITE_NAME": ""}},
+			want: imds.WorkloadHealth{Platform: "Azure identity endpoint", Variable: "IDENTITY_ENDPOINT", Overlooked: true},
+		},
+		{
+			name: "a site in a pod", env: []env{inPod},
+			want: imds.WorkloadHealth{Platform: "Azure identity endpoint", Variable: "IDENTITY_ENDPOINT", Overlooked: true},
+		},
+		{name: "a site with no identity in a pod", env: []env{inPod, {"IDENTITY_ENDPOINT": "", "IDENTITY_HEADER": "", "MSI_ENDPOINT": ""}}},
+	} {
+		tb.Run(t, tc.name, func(t *testing.T) {
+			w := appService.start(t)
+			tb.Setenv(t, tc.env...)
+			tb.Must(w.node.Preempt(time.Minute))(t)
+			c := tb.Must(cloudmeta.Detect(t.Context(), &imds.Options{Transport: w, Host: azureVM}))(t)
+			defer c.Close()
+			assert.NotEmpty(t, tb.Must(c.Events(t.Context(), nil))(t))
+			assert.False(t, isWorkloads(tb.Must(c.Credentials(t.Context(), nil))(t)))
+			assert.Equal(t, tc.want, c.Health().Workload)
+			if tc.want.Overlooked {
+				assert.True(t, isWorkloads(tb.Must(w.client(t).Credentials(t.Context(), nil))(t)), "when they are asked for")
+			}
+		})
+	}
+	tb.Run(t, "Container Apps runs on Kubernetes, and is still an app", func(t *testing.T) {
+		w := appService.start(t)
+		tb.Setenv(t, inPod, env{"CONTAINER_APP_REPLICA_NAME": "shop--a-1"})
+		assert.True(t, w.client(t, byDefault).Health().Workload.Standalone)
+	})
+}
+
 func TestGCPServerless(t *testing.T) {
 	app := func(platform, zone string) imds.Instance {
 		return imds.Instance{Cloud: imds.GCP, Platform: platform, ID: "00bf4bf02d1c5e7a", Name: "shop", Account: "demo-project", Region: "europe-west4", Zone: zone}

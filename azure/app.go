@@ -14,6 +14,14 @@ const (
 	platformContainerApps = "Container Apps"
 )
 
+// inApp reports whether this is App Service, Functions or Container Apps. Taking a VM
+// for one would cost it its events, so a token endpoint is not enough. Nor is a site's
+// name in a Kubernetes pod, where the Functions runtime can run too.
+func inApp() bool {
+	return os.Getenv("CONTAINER_APP_REPLICA_NAME") != "" ||
+		os.Getenv("WEBSITE_SITE_NAME") != "" && os.Getenv("KUBERNETES_SERVICE_HOST") == ""
+}
+
 // appInstance describes an app from its variables, since these platforms serve no
 // metadata. Variable is the one that gave the ID, or empty if this is no app.
 func appInstance() (in imds.Instance, variable string) {
@@ -51,7 +59,7 @@ func onApp(w *imds.Workload) *imds.Workload {
 // appWithoutIdentity returns nil unless this is an app.
 func appWithoutIdentity() *imds.Workload {
 	_, variable := appInstance()
-	if variable == "" {
+	if variable == "" || !inApp() {
 		return nil
 	}
 	return onApp(&imds.Workload{Variable: variable, Err: unsupported("this app has no managed identity", "assign one, and restart the app")})

@@ -40,8 +40,10 @@ func workload() *imds.Workload {
 			Platform: "Service Fabric", Variable: envThumbprint,
 			Err: unsupported("Service Fabric's endpoint needs a pinned certificate", "use azidentity.NewManagedIdentityCredential"),
 		}
+	case set(envEndpoint) && set(envHeader) && inApp():
+		return onApp(atEndpoint(platformAppService, envEndpoint, appCredentials))
 	case set(envEndpoint) && set(envHeader):
-		return onApp(atEndpoint("App Service", envEndpoint, appCredentials))
+		return atEndpoint("Azure identity endpoint", envEndpoint, appCredentials)
 	case set(envMSIEndpoint) && set(envMSISecret):
 		return atEndpoint("Azure ML", envMSIEndpoint, mlCredentials(os.Getenv("DEFAULT_IDENTITY_CLIENT_ID")))
 	case set(envMSIEndpoint):
