@@ -21,7 +21,7 @@ const (
 
 // A budget is a disruption budget, whose pods take turns to be evicted. Each eviction
 // writes to the budget, and when two writes collide, the API server sleeps for half a
-// second before it tries the loser again. Taking turns is much faster than that.
+// second before it tries the loser again.
 type budget struct {
 	selector labels.Selector
 	turn     chan struct{} // is full while an eviction is under way

@@ -18,6 +18,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/cloudmeta/cloudmeta/cmd/node-handler/internal/kube"
 	"github.com/cloudmeta/cloudmeta/cmd/node-handler/internal/lab"
@@ -102,14 +103,22 @@ func (r *rig) timeEvictions(budgets int, begin func(podsByName)) time.Duration {
 			r.setBudget(app, 10*benchPods) // It has room to spare, since a request that times out can use some up.
 		}
 	}
-	w, err := cluster.Admin.Core(http.MethodGet, "pods").Namespace(r.node.Name).Timeout(0).Param("watch", "true").Param("resourceVersion", "0").Watch(ctx)
-	require.NoError(r, err)
-	defer w.Stop()
+	startWatch := func() watch.Interface {
+		w, err := cluster.Admin.Core(http.MethodGet, "pods").Namespace(r.node.Name).Timeout(0).Param("watch", "true").Param("resourceVersion", "0").Watch(ctx)
+		require.NoError(r, err)
+		return w
+	}
+	w := startWatch()
+	defer func() { w.Stop() }()
 	awaitAll := func(match func(*corev1.Pod) bool) podsByName {
 		matched := podsByName{}
 		for len(matched) < benchPods {
 			pod, ok := (<-w.ResultChan()).Object.(*corev1.Pod)
-			require.True(r, ok, "the watch ended after %d pods", len(matched))
+			if !ok { // The server ends a watch that falls behind. A new one begins with every pod.
+				w.Stop()
+				w = startWatch()
+				continue
+			}
 			if match(pod) {
 				matched[pod.Name] = pod
 			}

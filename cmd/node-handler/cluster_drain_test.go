@@ -3,6 +3,7 @@
 package main
 
 import (
+	"log/slog"
 	"net/http"
 	"os"
 	"syscall"
@@ -91,6 +92,22 @@ func TestBudgetHoldsBackOnlyItsOwnPod(t *testing.T) {
 	assert.InDelta(t, 29, r.grace("db"), 1, "an overdue preemption leaves about 30 s")
 }
 
+func TestChartsAccountCanReadBudgets(t *testing.T) {
+	r := newRig(t, imdstest.NewAWS())
+	r.setBudget("db", 1)
+	kubeconfig, err := cluster.Kubeconfig(cluster.Address(), defaults.Token)
+	require.NoError(t, err)
+	api, err := connect(kubeconfig)
+	require.NoError(t, err)
+	d := &drainer{api: api, log: slog.New(slog.DiscardHandler)}
+	awaitValue(r, "app=db", func() (selectors string) {
+		for _, b := range d.budgetsIn(t.Context(), r.node.Name)() {
+			selectors += b.selector.String()
+		}
+		return selectors
+	})
+}
+
 func TestWithdrawalStopsABlockedDrain(t *testing.T) {
 	r := newRig(t, imdstest.NewAzure(), "db")
 	r.setBudget("db", 0)
@@ -162,8 +179,7 @@ func TestReplacementPodIsNotEvicted(t *testing.T) {
 	status := newStatusSource()
 	m, err := newMetrics(status, readiness{})
 	require.NoError(t, err)
-	log, _ := newLogger(t.Output(), config{})
-	d := &drainer{api: cluster.Admin, metrics: m, log: log}
+	d := &drainer{api: cluster.Admin, metrics: m, log: slog.New(slog.DiscardHandler)}
 
 	err = d.newSweep(handler.Notice{}).remove(t.Context(), &predecessor, nil)
 	assert.True(t, apierrors.IsConflict(err), "got %v", err)
