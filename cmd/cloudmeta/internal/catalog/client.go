@@ -83,9 +83,10 @@ func PauseAfterDetection(ctx context.Context, r imds.Rate) {
 	if !TightLimit(r) {
 		return
 	}
+	// Detection can send seven requests, which is most of a limit of ten in a window.
 	const margin = 50 * time.Millisecond
 	select {
-	case <-time.After(GentleInterval(r) + margin):
+	case <-time.After(max(GentleInterval(r), r.Per/2) + margin):
 	case <-ctx.Done():
 	}
 }
