@@ -79,7 +79,7 @@ func (l *loop) syncRecord() {
 	}
 }
 
-// currentRecord returns an entry for each pending event whose drain has begun.
+// currentRecord returns an entry for each pending event that has been drained for.
 func (l *loop) currentRecord() record {
 	m, current := &l.memory, make(record)
 	if l.unknown != nil { // An event that is missing may only be hidden.
@@ -89,7 +89,7 @@ func (l *loop) currentRecord() record {
 		switch e := j.event; {
 		case m.rebootIsOver(e):
 			current[keyOf(e)] = m.record[keyOf(e)]
-		case j.attempts > 0, m.has(e): // A drain that is still blocked when the reboot comes counts too.
+		case j.drained, m.has(e):
 			// An older entry takes this boot's ID, since the boot was not the event's doing.
 			current[keyOf(e)] = newEntry(e, m.bootID)
 		}
