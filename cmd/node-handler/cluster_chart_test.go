@@ -6,6 +6,7 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -74,4 +75,23 @@ func TestOnlyHostNetworkNeedsAPrivilegedNamespace(t *testing.T) {
 	}
 	assert.NoError(t, apply("hostNetwork=false"))
 	assert.ErrorContains(t, apply("hostNetwork=true"), "host namespaces (hostNetwork=true)")
+}
+
+func TestChartKeepsTheHandlerAbleToStart(t *testing.T) {
+	t.Parallel()
+	rendered, err := cluster.Run("helm", "template", "chart", "--set=tolerations[0].key=spot,webhook.secretName=hook")
+	require.NoError(t, err)
+	assert.Regexp(t, `- key: cloudmeta/interruption\s+operator: Exists\s+- key: spot`, rendered)
+	assert.Contains(t, rendered, "key: url, optional: true")
+	assert.Contains(t, rendered, "dnsPolicy: Default")
+}
+
+func TestVariableTurnsOnADryRunUnderTheChart(t *testing.T) {
+	r := newRig(t, imdstest.NewAWS(), "web")
+	cmd := r.command()
+	cmd.Env = append(cmd.Env, "NODE_HANDLER_DRY_RUN=true")
+	r.launch(cmd)
+	r.preempt(2 * time.Minute)
+	r.awaitEvent("DryRun")
+	assert.Equal(t, "web", r.running())
 }

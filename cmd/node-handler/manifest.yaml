@@ -114,11 +114,14 @@ spec:
       serviceAccountName: node-handler
       # This needs a namespace whose Pod Security level is privileged.
       hostNetwork: true
-      dnsPolicy: ClusterFirstWithHostNet
+      dnsPolicy: Default
       priorityClassName: "system-node-critical"
       nodeSelector:
         kubernetes.io/os: linux
       tolerations:
+        # Only the handler removes this taint, so it must be able to start under it.
+        - key: cloudmeta/interruption
+          operator: Exists
         - operator: Exists
       containers:
         - name: node-handler
@@ -127,11 +130,7 @@ spec:
           args:
             - --listen=127.0.0.1:9440
             - --lead=10m
-            - --exclude-from-load-balancers=false
-            - --approve=false
-            - --dry-run=false
             - --log-level=info
-            - --log-json=false
           env:
             - name: NODE_NAME
               valueFrom:

@@ -44,12 +44,15 @@ env: {}
 
 # The pod network often cannot reach the metadata service's events.
 hostNetwork: true
+# The node's resolver, since a drain may evict the cluster's. A webhook that is a
+# Service in the cluster needs ClusterFirstWithHostNet.
+dnsPolicy: Default
 # Among the last pods to be stopped when the node shuts down.
 priorityClassName: system-node-critical
 nodeSelector:
   kubernetes.io/os: linux
 affinity: {}
-# Spot pools are often tainted, and the handler must outlast its own taint.
+# Spot pools are often tainted. The handler's own taint is always tolerated.
 tolerations:
   - operator: Exists
 podLabels: {}

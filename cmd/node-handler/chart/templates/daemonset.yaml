@@ -23,11 +23,15 @@ spec:
       {{- if .Values.hostNetwork }}
       # This needs a namespace whose Pod Security level is privileged.
       hostNetwork: true
-      dnsPolicy: ClusterFirstWithHostNet
       {{- end }}
+      dnsPolicy: {{ .Values.dnsPolicy }}
       priorityClassName: {{ .Values.priorityClassName | quote }}
       nodeSelector: {{- toYaml .Values.nodeSelector | nindent 8 }}
-      tolerations: {{- toYaml .Values.tolerations | nindent 8 }}
+      tolerations:
+        # Only the handler removes this taint, so it must be able to start under it.
+        - key: cloudmeta/interruption
+          operator: Exists
+        {{- with .Values.tolerations }}{{ toYaml . | nindent 8 }}{{ end }}
       {{- with .Values.affinity }}
       affinity: {{- toYaml . | nindent 8 }}
       {{- end }}
@@ -52,11 +56,19 @@ spec:
             {{- with .Values.lastResort }}
             - --last-resort={{ . }}
             {{- end }}
-            - --exclude-from-load-balancers={{ .Values.excludeFromLoadBalancers }}
-            - --approve={{ .Values.approve }}
-            - --dry-run={{ .Values.dryRun }}
+            {{- if .Values.excludeFromLoadBalancers }}
+            - --exclude-from-load-balancers
+            {{- end }}
+            {{- if .Values.approve }}
+            - --approve
+            {{- end }}
+            {{- if .Values.dryRun }}
+            - --dry-run
+            {{- end }}
             - --log-level={{ .Values.logLevel }}
-            - --log-json={{ .Values.logJSON }}
+            {{- if .Values.logJSON }}
+            - --log-json
+            {{- end }}
             {{- with .Values.webhook.template }}
             - {{ printf "--webhook-template=%s" . | quote }}
             {{- end }}
@@ -68,7 +80,7 @@ spec:
             {{- with .Values.webhook.secretName }}
             - name: NODE_HANDLER_WEBHOOK_URL
               valueFrom:
-                secretKeyRef: {name: {{ quote . }}, key: url}
+                secretKeyRef: {name: {{ quote . }}, key: url, optional: true}
             - name: NODE_HANDLER_WEBHOOK_HEADERS
               valueFrom:
                 secretKeyRef: {name: {{ quote . }}, key: headers, optional: true}
