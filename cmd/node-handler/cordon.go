@@ -71,7 +71,8 @@ func planRestore(n *corev1.Node) *nodeChange {
 	if byExample {
 		change.labels[exampleLabel] = nil
 	}
-	if _, byUs := n.Annotations[cordonAnnotation]; byExample || byUs && !cordonedByOthers(n) {
+	_, byUs := n.Annotations[cordonAnnotation]
+	if byUs && !cordonedByOthers(n, component) || byExample && !cordonedByOthers(n, "kubectl") {
 		change.spec["unschedulable"] = nil
 	}
 	if len(change.labels)+len(change.annotations)+len(change.spec) == 0 {
@@ -84,14 +85,15 @@ func otherTaints(n *corev1.Node) []corev1.Taint {
 	return slices.DeleteFunc(slices.Clone(n.Spec.Taints), func(t corev1.Taint) bool { return t.Key == taintKey })
 }
 
-// cordonedByOthers reports whether someone else set the cordon that the node has now.
+// cordonedByOthers reports whether the node's cordon was set by a manager whose name
+// does not begin with program.
 // The API server records who last set each field, so this holds even if they cleared
 // our cordon and set their own while the handler was not running.
-func cordonedByOthers(n *corev1.Node) bool {
-	// Under the last two names the API server keeps fields whose setter it has forgotten.
-	notOthers := []string{component, "ancient-changes", "before-first-apply"}
+func cordonedByOthers(n *corev1.Node, program string) bool {
+	// Under these names the API server keeps fields whose setter it has forgotten.
+	forgotten := []string{"ancient-changes", "before-first-apply"}
 	for _, entry := range n.ManagedFields {
-		if entry.FieldsV1 == nil || slices.Contains(notOthers, entry.Manager) {
+		if entry.FieldsV1 == nil || strings.HasPrefix(entry.Manager, program) || slices.Contains(forgotten, entry.Manager) {
 			continue
 		}
 		var set struct {
