@@ -155,3 +155,20 @@ func TestHungWebhookDelaysNothing(t *testing.T) {
 	})
 	assert.NotContains(t, r.handler.Output(), "secret")
 }
+
+func TestLostAPIServerIsNotReady(t *testing.T) {
+	r := newRig(t, imdstest.NewAWS())
+	r.start()
+	r.link.Down()
+	r.awaitPage("/readyz", http.StatusServiceUnavailable, "checking the account's rights")
+	r.link.Up()
+	r.awaitPage("/readyz", http.StatusOK, "ok")
+}
+
+func TestBadWebhookStopsNoDrain(t *testing.T) {
+	r := newRig(t, imdstest.NewAWS(), "web")
+	r.launch(r.command("--webhook-url=mistyped"))
+	r.awaitPage("/readyz", http.StatusServiceUnavailable, "^--webhook-url is not an http or https URL\n$")
+	r.preempt(2 * time.Minute)
+	r.awaitRunning("")
+}

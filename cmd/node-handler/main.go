@@ -58,9 +58,10 @@ func main() {
 }
 
 func run(ctx context.Context, c config, log *slog.Logger) error {
-	hook, err := newWebhook(c)
-	if err != nil {
-		return err
+	// A mistake in the webhook's Secret must not leave every new node without a handler.
+	hook, hookErr := newWebhook(c)
+	if hookErr != nil {
+		log.Error("running without the webhook", "err", hookErr)
 	}
 	api, err := connect(c.kubeconfig)
 	if err != nil {
@@ -69,7 +70,7 @@ func run(ctx context.Context, c config, log *slog.Logger) error {
 	node := newNode(api, c.nodeName, log)
 	status := newStatusSource()
 	rights := newRights(api, c, log)
-	ready := readiness{status: status, rights: rights, node: node}
+	ready := readiness{status: status, rights: rights, node: node, hookErr: hookErr}
 	metrics, err := newMetrics(status, ready)
 	if err != nil {
 		return err
@@ -91,7 +92,7 @@ func run(ctx context.Context, c config, log *slog.Logger) error {
 	var tasks sync.WaitGroup
 	defer tasks.Wait()
 	defer stopBackground()
-	tasks.Go(func() { node.watch(background) })
+	tasks.Go(func() { node.watch(background, rights.recheck) })
 	tasks.Go(func() { rights.keepChecking(background) })
 	tasks.Go(func() { keepCondition(background, c, node, status) })
 

@@ -90,8 +90,8 @@ func (n *node) Save(ctx context.Context, record []byte) error {
 	return n.patch(types.MergePatchType, object{"metadata": object{"annotations": object{recordAnnotation: string(record)}}}).Do(ctx).Error()
 }
 
-// watch keeps n.seen up to date until ctx ends.
-func (n *node) watch(ctx context.Context) {
+// watch keeps n.seen up to date until ctx ends. It signals failed after each failure.
+func (n *node) watch(ctx context.Context, failed chan<- struct{}) {
 	const minPause, maxPause = time.Second, 8 * time.Second
 	failures := failureLog{log: n.log, message: "cannot watch the node"}
 	for pause := minPause; ; pause = min(2*pause, maxPause) {
@@ -101,6 +101,8 @@ func (n *node) watch(ctx context.Context) {
 		}
 		if failures.note(err); err == nil {
 			pause = minPause
+		} else {
+			wake(failed)
 		}
 		// The jitter keeps a cluster's nodes from all coming back at once.
 		sleep(ctx, wait.Jitter(pause, 1))

@@ -19,13 +19,14 @@ import (
 
 // readiness serves /readyz, which passes if a notice would now become a drain.
 type readiness struct {
-	status *statusSource
-	rights *rights
-	node   *node
+	status  *statusSource
+	rights  *rights
+	node    *node
+	hookErr error // stops no drain, but should stop a rollout
 }
 
 func (r readiness) check() error {
-	errs := []error{*r.rights.problem.Load()}
+	errs := []error{*r.rights.problem.Load(), r.hookErr}
 	if err := r.status.get().Err; err != nil {
 		errs = append(errs, fmt.Errorf("the events are unknown: %w", err))
 	}
