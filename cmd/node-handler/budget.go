@@ -17,6 +17,8 @@ const (
 	budgetsWait = 1500 * time.Millisecond
 	// turnLimit is the longest that one eviction holds up the next.
 	turnLimit = 500 * time.Millisecond
+	// queueLimit is the longest that an eviction waits for its turn.
+	queueLimit = 5 * time.Second
 )
 
 // A budget is a disruption budget, whose pods take turns to be evicted. Each eviction
@@ -46,7 +48,8 @@ func (d *drainer) budgetsIn(ctx context.Context, namespace string) func() []budg
 	})
 }
 
-// inTurn calls evict once no other pod of the same budget is being evicted.
+// inTurn calls evict once no other pod of the same budget is being evicted, or
+// after queueLimit.
 func inTurn(ctx context.Context, budgets []budget, pod *corev1.Pod, evict func() error) error {
 	for _, b := range budgets {
 		if !b.selector.Matches(labels.Set(pod.Labels)) {
@@ -57,6 +60,7 @@ func inTurn(ctx context.Context, budgets []budget, pod *corev1.Pod, evict func()
 			release := sync.OnceFunc(func() { <-b.turn })
 			defer release()
 			defer time.AfterFunc(turnLimit, release).Stop()
+		case <-time.After(queueLimit): // By now a collision costs less than the wait.
 		case <-ctx.Done():
 			return ctx.Err()
 		}

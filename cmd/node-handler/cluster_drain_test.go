@@ -3,6 +3,7 @@
 package main
 
 import (
+	"context"
 	"log/slog"
 	"net/http"
 	"os"
@@ -336,4 +337,75 @@ func TestDryRunOnlyReports(t *testing.T) {
 	assert.Empty(t, r.getNode().Annotations)
 	assert.Contains(t, r.getNode().Labels, "termination-handler-event")
 	assert.Empty(t, r.cloud.Approved())
+}
+
+func TestRestoreEndsTheEvictionOfLatePods(t *testing.T) {
+	r := newRig(t, imdstest.NewAWS(), "late")
+	// The event never goes from this status, so only the restore can end the evictions.
+	status := newStatusSource()
+	drained := func() handler.Status { return handler.Status{Events: []handler.EventStatus{{State: handler.Drained}}} }
+	status.source.Store(&drained)
+	m, err := newMetrics(status, readiness{})
+	require.NoError(t, err)
+	log := slog.New(slog.DiscardHandler)
+	d := &drainer{
+		config: config{nodeName: r.node.Name}, api: cluster.Admin, node: newNode(cluster.Admin, r.node.Name, log),
+		status: status, metrics: m, log: log,
+	}
+	d.late.start(t.Context(), func(ctx context.Context) { d.evictLateArrivals(ctx, handler.Notice{}) })
+	r.awaitRunning("")
+
+	require.NoError(t, d.restore(t.Context()))
+	r.addPod("welcome")
+	time.Sleep(aWhile)
+	assert.Equal(t, "welcome", r.running())
+}
+
+func TestLatePodGetsTheEventsNewTime(t *testing.T) {
+	r := newRig(t, imdstest.NewAzure())
+	r.start()
+	id := r.publish("Reboot", time.Minute)
+	r.awaitEvent("Drained")
+	later := time.Now().Add(9 * time.Minute)
+	before := r.getNode().Status.Conditions
+	_, err := r.cloud.Publish(imdstest.Event{ID: id, Code: "Reboot", NotBefore: later})
+	require.NoError(t, err)
+	awaitValue(r, false, func() bool { return assert.ObjectsAreEqual(before, r.getNode().Status.Conditions) })
+	time.Sleep(aWhile)
+	r.addPod("late")
+	r.awaitRunning("")
+	assert.EqualValues(t, 300, r.grace("late"))
+}
+
+func TestFinishedPodsAreLeftAlone(t *testing.T) {
+	r := newRig(t, imdstest.NewAWS(), "failed", "succeeded")
+	for name, phase := range map[string]string{"failed": "Failed", "succeeded": "Succeeded"} {
+		r.kubectl("patch", "pod", name, "--namespace="+r.node.Name, "--subresource=status", `--patch={"status":{"phase":"`+phase+`"}}`)
+	}
+	r.start()
+	r.preempt(2 * time.Minute)
+	r.awaitEvent("Drained")
+	assert.Equal(t, "failed succeeded", r.running())
+}
+
+func TestConnectionThatDiesInMidDrain(t *testing.T) {
+	r := newRig(t, imdstest.NewAWS(), "db")
+	r.setBudget("db", 0)
+	r.start()
+	r.preempt(2 * time.Minute)
+	r.awaitEvent("DrainBlocked")
+	r.link.Silence()
+	r.setBudget("db", 1)
+	r.awaitLog("reconnecting")
+	r.awaitRunning("")
+}
+
+func TestLastResortIsAtOnceForAnOverduePreemption(t *testing.T) {
+	r := newRig(t, imdstest.NewAzure(), "db")
+	r.setBudget("db", 0)
+	r.release = options
+	r.start()
+	r.publish("Preempt", -time.Minute)
+	r.awaitRunning("")
+	assert.Greater(t, r.grace("db"), int64(10), "after a wait, at most the last resort's 10 s would be left")
 }

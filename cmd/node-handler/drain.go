@@ -30,6 +30,7 @@ var errRescheduled = errors.New("the event's time has changed")
 type drainer struct {
 	config
 	background context.Context // for work that goes on after a drain has returned
+	late       taskGroup       // that work
 	api        *kube.Client
 	node       *node
 	status     *statusSource
@@ -88,7 +89,7 @@ func (d *drainer) drain(ctx context.Context, n handler.Notice) error {
 	}
 	d.metrics.drained(ctx, n.Kind, time.Since(began))
 	d.reports.send(reasonDrained, n.Event, "The node is empty")
-	go d.evictLateArrivals(n)
+	d.late.start(d.background, func(ctx context.Context) { d.evictLateArrivals(ctx, n) })
 	return nil
 }
 
@@ -103,7 +104,8 @@ func (d *drainer) cordonAndEvict(ctx context.Context, n handler.Notice) error {
 	defer s.stop()
 
 	for ticks := time.Tick(retryInterval); ; {
-		if s.evictAll(ctx) && cordoned() {
+		// A list from before the cordon could miss a pod that was scheduled in between.
+		if wasCordoned := cordoned(); s.evictAll(ctx) && wasCordoned {
 			return nil
 		}
 		select {
@@ -111,7 +113,7 @@ func (d *drainer) cordonAndEvict(ctx context.Context, n handler.Notice) error {
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		}
-		if latest, ok := d.status.find(n.Event); ok && (!latest.NotBefore.Equal(n.NotBefore) || latest.Started != n.Started) {
+		if latest, ok := d.status.find(n.Event); ok && rescheduled(n.Event, latest.Event) {
 			return errRescheduled
 		}
 	}
@@ -151,27 +153,19 @@ func (d *drainer) startCordon(ctx context.Context, n handler.Notice) (cordoned f
 	select {
 	case <-tried:
 	case <-time.After(cordonWait):
-		// A connection that died in silence while we were idle takes client-go 45 s to notice.
 		if !answered.Load() {
-			d.log.Warn("the API server has not answered; reconnecting")
 			reconnected.Store(true)
-			d.api.Reconnect()
+			d.reconnect()
 		}
 	}
 	return succeeded.Load, task.Wait
 }
 
-// evictLateArrivals keeps a drained node empty for as long as the event stands. A pod
-// can still arrive if it names the node or tolerates the taints.
-func (d *drainer) evictLateArrivals(n handler.Notice) {
-	s := d.newSweep(n)
-	defer s.stop()
-	for sleep(d.background, retryInterval) {
-		if latest, ok := d.status.find(n.Event); !ok || latest.State == handler.Idle {
-			return
-		}
-		_, _ = s.evictListed(d.background, fromCache) // It reports its own failures.
-	}
+// reconnect replaces a connection that may have died in silence, which would take
+// client-go 45 s to notice.
+func (d *drainer) reconnect() {
+	d.log.Warn("the API server has not answered; reconnecting")
+	d.api.Reconnect()
 }
 
 // rehearse reports what a drain would do.
@@ -189,6 +183,7 @@ func (d *drainer) rehearse(ctx context.Context, n handler.Notice) error {
 }
 
 func (d *drainer) restore(ctx context.Context) error {
+	d.late.stop() // The pods that the uncordon lets in must not be evicted.
 	changed, err := d.node.update(ctx, planRestore)
 	if changed {
 		d.reports.send(reasonRestored, imds.Event{}, "The handler has undone its changes to the node")

@@ -26,11 +26,19 @@ const (
 	exact     = ""
 )
 
+// listWait is how long a list from the cache may take before its connection counts as dead.
+const listWait = 3 * time.Second
+
 // listPods returns the pods that a drain must remove.
 func (d *drainer) listPods(ctx context.Context, resourceVersion string) ([]corev1.Pod, error) {
+	// A batch node can hold thousands of finished pods, which have nothing to lose.
+	selector := fields.AndSelectors(
+		fields.OneTermEqualSelector("spec.nodeName", d.nodeName),
+		fields.OneTermNotEqualSelector("status.phase", string(corev1.PodSucceeded)),
+		fields.OneTermNotEqualSelector("status.phase", string(corev1.PodFailed)))
 	var list corev1.PodList
 	err := d.api.Core(http.MethodGet, "pods").Param("resourceVersion", resourceVersion).
-		Param("fieldSelector", fields.OneTermEqualSelector("spec.nodeName", d.nodeName).String()).Do(ctx).Into(&list)
+		Param("fieldSelector", selector.String()).Do(ctx).Into(&list)
 	if err != nil {
 		return nil, fmt.Errorf("listing the node's pods: %w", err)
 	}
@@ -54,6 +62,7 @@ type sweep struct {
 	budgets   map[string]func() []budget       // by namespace
 	tasks     sync.WaitGroup
 	reported  sync.Once
+	troubled  bool // whether the last list from the cache was slow or failed
 }
 
 func (d *drainer) newSweep(n handler.Notice) *sweep {
@@ -77,7 +86,7 @@ func (s *sweep) evictAll(ctx context.Context) (empty bool) {
 }
 
 func (s *sweep) evictListed(ctx context.Context, resourceVersion string) (left int, _ error) {
-	pods, err := s.listPods(ctx, resourceVersion)
+	pods, err := s.listOrReconnect(ctx, resourceVersion)
 	if err != nil {
 		s.reportFailure(ctx, err)
 		return 0, err
@@ -96,6 +105,21 @@ func (s *sweep) evictListed(ctx context.Context, resourceVersion string) (left i
 		cancel()
 	}
 	return len(pods), nil
+}
+
+// listOrReconnect lists the pods, and reconnects if a list that should be quick is not.
+// It does not do so twice running, or a server that is only slow could never answer.
+func (s *sweep) listOrReconnect(ctx context.Context, resourceVersion string) ([]corev1.Pod, error) {
+	if resourceVersion == exact {
+		return s.listPods(ctx, exact)
+	}
+	if !s.troubled {
+		defer time.AfterFunc(listWait, s.reconnect).Stop()
+	}
+	began := time.Now()
+	pods, err := s.listPods(ctx, fromCache)
+	s.troubled = err != nil || time.Since(began) >= listWait
+	return pods, err
 }
 
 // startEviction tries to remove a pod every second, until the API server agrees.
@@ -128,7 +152,8 @@ func (s *sweep) remove(ctx context.Context, pod *corev1.Pod, budgets []budget) e
 		return nil
 	}
 	hasLastResort := s.lastResort > 0 && s.notice.Kind == imds.KindPreempt
-	lastResortAt := s.notice.Deadline.Add(-s.lastResort)
+	// The notice gives an overdue preemption another 30 s, which the machine may not have.
+	lastResortAt := noticeFor(s.notice.Event).Deadline.Add(-s.lastResort)
 
 	evictCtx := ctx
 	if hasLastResort { // A slow eviction must not use up the time that is left.
@@ -190,7 +215,7 @@ func shortenedGrace(pod *corev1.Pod, n handler.Notice, now time.Time) *int64 {
 	case n.Kind != imds.KindPreempt && (n.Guessed || overdue):
 		return nil // There is no telling how long the machine will last.
 	case overdue:
-		deadline = now.Add(30 * time.Second) // about as long as a shutdown takes
+		deadline = now.Add(shutdownTime)
 	}
 
 	own, start := int64(corev1.DefaultTerminationGracePeriodSeconds), now
