@@ -47,6 +47,13 @@ func answerAfter(d time.Duration) func(context.Context) (int, error) {
 	}
 }
 
+func failAfter(d time.Duration) func(context.Context) (int, error) {
+	return func(context.Context) (int, error) {
+		time.Sleep(d)
+		return 0, errFlaky
+	}
+}
+
 func TestOutcomes(t *testing.T) {
 	const ms = time.Millisecond
 	permanent := func(context.Context) (int, error) { return 0, retry.Permanent(errFlaky) }
@@ -74,6 +81,8 @@ func TestOutcomes(t *testing.T) {
 		{"waits for a slow attempt though later ones fail", hedged, 10 * time.Second, script(answerAfter(9900*ms), fail), 9900 * ms, 9900 * ms, nil},
 		{"lets the second finish if the first is stuck", hedged, time.Minute, script(hang, answerAfter(6*time.Second)), 6250 * ms, 6250 * ms, nil},
 		{"reaches a slower peer too if the first is stuck", hedged, 2 * time.Minute, script(hang, answerAfter(20*time.Second)), 20 * time.Second, time.Minute, nil},
+		{"pauses once for attempts that fail together", retry.Policy{Hedge: ms, MinDelay: time.Second, MaxDelay: time.Minute}, time.Minute,
+			script(failAfter(700*ms), fail, answerAfter(0)), 751 * ms, 1251 * ms, nil},
 		{"counts hedges as attempts", retry.Policy{Hedge: ms, MaxAttempts: 2}, time.Minute, hang, time.Minute, time.Minute,
 			&retry.Error{Attempts: 2, ContextErr: context.DeadlineExceeded}},
 	} {

@@ -196,7 +196,10 @@ func (r *run[T]) scheduleRetry(o outcome[T]) bool {
 	if r.delays == nil {
 		r.delays = r.policy.delays()
 	}
-	delay := r.delays.NextBackOff().Truncate(time.Microsecond) // A shorter one is not worth a timer.
+	var delay time.Duration // Attempts that fail during one pause do not lengthen it.
+	if r.retryAt.IsZero() {
+		delay = r.delays.NextBackOff().Truncate(time.Microsecond) // A shorter one is not worth a timer.
+	}
 	if at := time.Now().Add(max(mark.wait, delay)); at.After(r.retryAt) {
 		r.retryAt = at
 	}
