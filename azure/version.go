@@ -21,6 +21,7 @@ const steppedDownFor = 10 * time.Minute
 type api struct {
 	path, version, older string
 	steppedDown          atomic.Pointer[time.Time]
+	pinnedWorks          atomic.Bool // the pinned version has answered, and not been refused since
 }
 
 func (a *api) current() string {
@@ -67,6 +68,7 @@ func (a *api) eitherVersion(older bool, usedOlder *atomic.Bool) *imds.Request {
 		}
 		if r.Status == http.StatusOK {
 			usedOlder.Store(older)
+			a.pinnedWorks.Store(!older)
 		}
 		return check(r)
 	}
@@ -74,7 +76,8 @@ func (a *api) eitherVersion(older bool, usedOlder *atomic.Bool) *imds.Request {
 		if !refused(r) {
 			return nil
 		}
-		return a.eitherVersion(!older, usedOlder)
+		// One refusal of a version that has been working is likely a passing fault.
+		return a.eitherVersion(!older && !a.pinnedWorks.Swap(false), usedOlder)
 	}
 	return &req
 }
@@ -98,6 +101,7 @@ func fetchVersioned[T any](ctx context.Context, conn *imds.Conn, a *api, parse f
 	defer cancel()
 	better, err := imds.Fetch(ctx, conn, a.onlyVersion(a.version), parse)
 	if err == nil {
+		a.pinnedWorks.Store(true)
 		return better, nil
 	}
 	if errors.Is(err, errVersion) {
