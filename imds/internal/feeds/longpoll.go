@@ -10,7 +10,7 @@ import (
 const (
 	// A long poll that ends at once without news is repeated after a pause, which
 	// doubles each time. Otherwise a server that does not wait would make it spin.
-	// After a failure, the short pauses are paid for from the budget.
+	// After a failure it gets one short pause, if the budget pays, and then the longest.
 	firstPause = 250 * time.Millisecond
 	maxPause   = 15 * time.Second
 	// After news the pause starts shorter. It doubles while news keeps coming at once,
@@ -59,7 +59,7 @@ func (f *Feed[E]) longPollLoop(p *poller) {
 			wait, pause, newsPause = newsPause-elapsed, firstPause, min(2*newsPause, maxPause)
 		case !wasFirst && elapsed >= f.slowerThanUsual(): // The server held it. Without a version, it never does.
 			wait, pause, rest = 0, firstPause, firstRest
-		case err != nil && pause == firstPause && !f.spec.SpendBudget():
+		case err != nil && (pause > firstPause || !f.spec.SpendBudget()):
 			wait, pause = maxPause, maxPause
 		default:
 			wait, pause = pause-elapsed, min(2*pause, maxPause)
