@@ -194,6 +194,12 @@ func (r *record) slack(at time.Duration) time.Duration {
 			lag = max(lag, s.lag)
 		}
 	}
+	// A request that the service held for long can bring its lag after the spell.
+	for _, x := range r.exchanges {
+		if x.ended == at && x.err == nil {
+			lag = max(lag, x.ended-x.served)
+		}
+	}
 	return lag + r.heldBack(at)
 }
 
