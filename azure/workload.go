@@ -10,7 +10,6 @@ import (
 	"net/netip"
 	"net/url"
 	"os"
-	"regexp"
 	"strings"
 	"unicode"
 
@@ -123,16 +122,25 @@ func appCredentials(ctx context.Context, conn *imds.Conn, opts imds.CredentialsO
 	return fetchToken(ctx, conn, req, opts)
 }
 
-var guid = regexp.MustCompile(`^[[:xdigit:]]{8}(-[[:xdigit:]]{4}){3}-[[:xdigit:]]{12}$`)
+// isGUID does without package regexp, which would add some 300 KiB to a program.
+func isGUID(s string) bool {
+	zeroHexDigits := func(c rune) rune {
+		if strings.ContainsRune("0123456789abcdefABCDEF", c) {
+			return '0'
+		}
+		return c
+	}
+	return strings.Map(zeroHexDigits, s) == "00000000-0000-0000-0000-000000000000"
+}
 
 // mlCredentials insists on a real client ID. For a missing or malformed one, Azure ML
 // gives the token of the user who started the job.
 func mlCredentials(defaultClientID string) credentialsFunc {
 	return func(ctx context.Context, conn *imds.Conn, opts imds.CredentialsOptions) (imds.Credentials, error) {
 		switch {
-		case opts.ObjectID != "" || opts.ResourceID != "" || opts.ClientID != "" && !guid.MatchString(opts.ClientID):
+		case opts.ObjectID != "" || opts.ResourceID != "" || opts.ClientID != "" && !isGUID(opts.ClientID):
 			return imds.Credentials{}, fmt.Errorf("%w: on Azure ML an identity is chosen by its client ID, which is a GUID", imds.ErrInvalid)
-		case opts.ClientID == "" && !guid.MatchString(defaultClientID):
+		case opts.ClientID == "" && !isGUID(defaultClientID):
 			return imds.Credentials{}, unsupported("this compute has no default identity", "assign it a managed identity, or name one by its client ID")
 		}
 		opts.ClientID = cmp.Or(opts.ClientID, defaultClientID)
