@@ -3,6 +3,7 @@ package feeds
 import (
 	"context"
 	"errors"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -257,6 +258,22 @@ func TestASlowRefusalIsNotTakenForAHeldLongPoll(t *testing.T) {
 		r.watch(t)
 		time.Sleep(time.Minute)
 		r.edit(func() { assert.LessOrEqual(t, r.longPolls, 5) })
+	})
+}
+
+func TestABurstOfChangesIsNotDelayed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, true)
+		r.spec.LongPoll = func(context.Context, string) (events []string, version string, _ error) {
+			r.edit(func() {
+				r.longPolls++
+				events = []string{strconv.Itoa(r.longPolls)}
+			})
+			return events, "version", nil
+		}
+		r.watch(t)
+		time.Sleep(50 * time.Millisecond)
+		r.edit(func() { assert.GreaterOrEqual(t, r.longPolls, 8) })
 	})
 }
 

@@ -13,9 +13,9 @@ const (
 	// After a failure it gets one short pause, if the budget pays, and then the longest.
 	firstPause = 250 * time.Millisecond
 	maxPause   = 15 * time.Second
-	// After news the pause starts shorter. It doubles while news keeps coming at once,
-	// as from two backends that disagree.
-	firstNewsPause = 25 * time.Millisecond
+	// After news the pause starts so short that a burst of real changes is not delayed.
+	// It doubles while news keeps coming at once, as from two backends that disagree.
+	firstNewsPause = 250 * time.Microsecond
 
 	// Some servers handle one connection at a time, so that a long poll starves all
 	// other requests. One that seems to have done so rests, four times as long each time.
