@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/cloudmeta/cloudmeta/retry"
 )
@@ -210,4 +211,31 @@ func TestPanicReachesTheCallerAndLeavesNoGoroutine(t *testing.T) {
 			_, _ = retry.Do(context.Background(), retry.Policy{Hedge: time.Second}, op)
 		})
 	}
+}
+
+// slowToSpread is a context whose end takes a while to reach its children.
+type slowToSpread struct{ context.Context }
+
+func (slowToSpread) Value(any) any { return nil } // This hides the parent from package context.
+
+func (c slowToSpread) AfterFunc(f func()) (stop func() bool) {
+	return context.AfterFunc(c.Context, func() {
+		time.Sleep(time.Millisecond)
+		f()
+	})
+}
+
+func TestAnAttemptSeesTheCallersDeadlineAsADeadline(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		var seen error
+		_, err := retry.Do(slowToSpread{ctx}, retry.Policy{Hedge: time.Minute}, func(ctx context.Context) (int, error) {
+			<-ctx.Done()
+			seen = ctx.Err()
+			return 0, seen
+		})
+		require.ErrorIs(t, err, context.DeadlineExceeded)
+		assert.ErrorIs(t, seen, context.DeadlineExceeded)
+	})
 }

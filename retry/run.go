@@ -223,8 +223,12 @@ func (r *run[T]) giveUp() error {
 
 // cancelAndJoin ends the attempts that are still running, and waits for them.
 func (r *run[T]) cancelAndJoin() {
-	for _, a := range r.live {
-		a.cancel()
+	// The end of the caller's context reaches them by itself. Cancelling them first
+	// would make a deadline look like a cancellation.
+	if r.ctx.Err() == nil {
+		for _, a := range r.live {
+			a.cancel()
+		}
 	}
 	if r.unfinished > 0 {
 		defer r.cancelAndJoin() // The rest are joined even if this one panicked.
