@@ -220,7 +220,7 @@ func TestGetAddsWhatTheServiceRequires(t *testing.T) {
 		} {
 			assert.Contains(t, string(tb.Must(client.Get(t.Context(), path))(t)), want)
 		}
-		assert.Contains(t, tb.Is(t, tb.Err(client.Get(t.Context(), instancePath+"?api-version=2021-02-01"))).Hint, "leave the query out")
+		assert.Contains(t, tb.Is(t, tb.Err(client.Get(t.Context(), instancePath+"?api-version=2021-02-01"))).Hint, "GetQuery")
 	})
 }
 

@@ -9,6 +9,17 @@ import (
 	"github.com/cloudmeta/cloudmeta/imds/internal/cache"
 )
 
+// Freshness says how current a cached value is.
+type Freshness struct {
+	// FetchedAt is when the value was read from its source.
+	FetchedAt time.Time
+	// Stale is set when the value was due for renewal and that did not work, so
+	// that this is the best one known.
+	Stale bool
+	// RefreshErr says why the value is stale.
+	RefreshErr error
+}
+
 // A cachedRead is a read whose last good value is served while the service fails.
 type cachedRead[T any] struct {
 	op       string

@@ -200,3 +200,17 @@ func (conn *Conn) awaitShared(ctx context.Context, cl call, giveUp func(flight.R
 	}
 	return value, err
 }
+
+// withCheck passes the result of a provider's function, which may be nil, through check.
+func withCheck[T, U any](read func(context.Context, *Conn) (T, error), check func(T) (U, error)) func(context.Context, *Conn) (U, error) {
+	if read == nil {
+		return nil
+	}
+	return func(ctx context.Context, conn *Conn) (checked U, _ error) {
+		value, err := read(ctx, conn)
+		if err != nil {
+			return checked, err
+		}
+		return check(value)
+	}
+}

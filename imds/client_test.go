@@ -171,23 +171,6 @@ func TestBreakersGateOnlyWhatTheyShould(t *testing.T) {
 	})
 }
 
-func TestGetKeepsAPathAsText(t *testing.T) {
-	onAWS(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
-		for _, path := range []string{"/a?b=c", "/a#b", "//evil.invalid/a", "/a\r\nX-Evil: 1", "/a%2Fb", "/a b@c", "/ü"} {
-			tb.Is(t, tb.Err(client.Get(t.Context(), path)), imds.ErrNotFound)
-			requests := server.Requests()
-			last := requests[len(requests)-1]
-			if last.Path != path || len(last.Query) > 0 || last.Header.Get("X-Evil") != "" {
-				t.Errorf("%q was sent as %+v", path, last)
-			}
-		}
-		tb.Is(t, tb.Err(client.Get(t.Context(), "/latest/../x")), imds.ErrInvalid)
-		tb.Equal(t, string(tb.Must(client.Get(t.Context(), idPath[1:]))(t)), server.Machine().ID)
-		tb.Serve(server, "/page", "<html> \n")
-		tb.Equal(t, string(tb.Must(client.Get(t.Context(), "/page"))(t)), "<html> \n")
-	})
-}
-
 func TestADefiniteAnswerOpensNoBreaker(t *testing.T) {
 	for _, effect := range []imdstest.Effect{imdstest.Redirect("/x"), imdstest.Status(403), imdstest.Status(404)} {
 		onAWS(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {

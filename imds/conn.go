@@ -2,6 +2,7 @@ package imds
 
 import (
 	"io/fs"
+	"net/url"
 
 	"github.com/cloudmeta/cloudmeta/imds/internal/flight"
 	"github.com/cloudmeta/cloudmeta/imds/internal/session"
@@ -18,7 +19,8 @@ type Conn struct {
 	flight     *flight.Flight
 
 	silence         *session.SilenceDetector // set while asking for a session token
-	retryNoIdentity bool
+	retryNoIdentity bool                     // set for CredentialsOptions.WaitForIdentity
+	userQuery       *url.Values              // set by Client.GetQuery; a pointer keeps Conn comparable
 }
 
 // Host returns the machine's root file system, which is nil for the real one.

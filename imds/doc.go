@@ -10,7 +10,7 @@
 //   - [Client.Credentials] returns its role's keys or token.
 //   - [Client.Watch] follows its interruption events, and [Client.Events] reads
 //     them once. [Event.Due] says when it is time to act.
-//   - [Client.Get] reads any other path.
+//   - [Client.Get] and [Client.GetQuery] read any other path.
 //   - [Options] sets the endpoint, the logger and the limits.
 //   - Every failure is an [*Error] that matches a sentinel such as [ErrNotFound]
 //     or [ErrUnavailable].

@@ -108,7 +108,7 @@ type Provider struct {
 	// ErrInvalid for an option that the cloud cannot honour. Nothing is cached.
 	Attest func(context.Context, *Conn, AttestOptions) (Attestation, error)
 	// Get must return a path's body exactly, so its request is Raw. The path starts
-	// with a slash, and is otherwise the user's text.
+	// with a slash, and is otherwise the user's text. Fetch adds the user's query.
 	Get func(ctx context.Context, conn *Conn, path string) ([]byte, error)
 	// GetLocal returns the machine's own copy of a path, which the client serves if Get
 	// fails or is slow. It must fail for a path whose content can change.

@@ -75,3 +75,15 @@ func (r *Request) instead(failed *Response) *Request {
 	}
 	return r.Instead(failed)
 }
+
+// encodeQuery returns the request's query, with the user's parameters in place of
+// any that have the same name.
+func (r *Request) encodeQuery(user url.Values) string {
+	if len(user) == 0 {
+		return r.Query.Encode()
+	}
+	query := url.Values{}
+	maps.Copy(query, r.Query)
+	maps.Copy(query, user)
+	return query.Encode()
+}

@@ -28,7 +28,7 @@ func (f *fetch) send(ctx context.Context, req *Request, token *session.Token) (a
 	defer release()
 
 	out := transport.Request{
-		Method: cmp.Or(req.Method, http.MethodGet), Path: req.Path, Query: req.Query.Encode(),
+		Method: cmp.Or(req.Method, http.MethodGet), Path: req.Path, Query: req.encodeQuery(orZero(f.conn.userQuery)),
 		Header: http.Header{"User-Agent": {"cloudmeta"}}, Body: req.Body, Once: req.once,
 	}
 	maps.Copy(out.Header, req.Header)

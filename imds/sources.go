@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -77,30 +78,6 @@ func (c *Client) fallBackToLocal(ctx context.Context, w waiter, s sources, refre
 	return value, nil
 }
 
-// getOrLocalCopy asks the service for a path. If there is a local copy to fall back
-// on, the service gets only a short time.
-func (c *Client) getOrLocalCopy(ctx context.Context, op, path string) ([]byte, error) {
-	read := func(ctx context.Context, class *requestClass, get func(context.Context, *Conn, string) ([]byte, error)) ([]byte, error) {
-		getPath := func(ctx context.Context, conn *Conn) ([]byte, error) { return get(ctx, conn, path) }
-		// A session token shows that this is the right cloud. Without one, a 404 needs proof.
-		work := asWork(withProof(c, getPath, func(_ []byte, err error) bool { return errors.Is(err, ErrNotFound) && c.isTokenless() }))
-		return typed[[]byte](c.do(ctx, c.newWaiter(ctx), call{op: op, arg: path, class: class, work: work}))
-	}
-	if c.provider.GetLocal == nil {
-		return read(ctx, c.classes.metadata, c.provider.Get)
-	}
-	short, cancel := context.WithTimeout(ctx, min(staleWait, c.timeLeft(ctx)/2))
-	defer cancel()
-	local, err := read(short, c.classes.local, c.provider.GetLocal)
-	if err != nil {
-		return read(ctx, c.classes.metadata, c.provider.Get)
-	}
-	if body, err := read(short, c.classes.metadata, c.provider.Get); err == nil {
-		return body, nil
-	}
-	return local, c.checkUsable(ctx)
-}
-
 // bothFailed returns the service's error, with the local source's as a second cause.
 func (c *Client) bothFailed(op string, service, local error) error {
 	e := c.wrapError(op, service)
@@ -109,4 +86,30 @@ func (c *Client) bothFailed(op string, service, local error) error {
 		e.Err, e.Hint = joinCauses(e.Err, second.Err), cmp.Or(e.Hint, second.Hint)
 	}
 	return e
+}
+
+// readImmutable is for an uncached value that either source can give.
+func readImmutable[E any](ctx context.Context, c *Client, op string, service, local func(context.Context, *Conn) ([]E, error)) ([]E, error) {
+	return traced(ctx, c, op, func(ctx context.Context) ([]E, error) {
+		value, err := typed[[]E](c.localOrService(ctx, c.newWaiter(ctx), c.newSources(op, asWork(service), asWork(local))))
+		return slices.Clone(value), err
+	})
+}
+
+// serviceOrLocalCopy asks the service. If there is a local copy to fall back on, the
+// service gets only a short time.
+func (c *Client) serviceOrLocalCopy(ctx context.Context, s sources) (any, error) {
+	if s.local.work == nil {
+		return c.do(ctx, c.newWaiter(ctx), s.service)
+	}
+	short, cancel := context.WithTimeout(ctx, min(staleWait, c.timeLeft(ctx)/2))
+	defer cancel()
+	local, err := c.do(short, c.newWaiter(short), s.local)
+	if err != nil {
+		return c.do(ctx, c.newWaiter(ctx), s.service)
+	}
+	if value, err := c.do(short, c.newWaiter(short), s.service); err == nil {
+		return value, nil
+	}
+	return local, c.checkUsable(ctx)
 }

@@ -1,11 +1,21 @@
 package imds
 
 import (
+	"context"
 	"encoding/base64"
 	"encoding/binary"
 	"fmt"
 	"strings"
 )
+
+// SSHKeys returns the machine's public keys, each as a valid line for an
+// authorized_keys file. They are not cached. Having none is not an error. Invalid
+// keys are left out, and if no other key remains the error is [ErrMalformed].
+func (c *Client) SSHKeys(ctx context.Context) ([]string, error) {
+	service := withCheck(c.provider.SSHKeys, checkSSHKeys)
+	service = withProof(c, service, func(keys []string, err error) bool { return err == nil && len(keys) == 0 || isNotFound(keys, err) })
+	return readImmutable(ctx, c, "ssh_keys", service, withCheck(c.provider.Local.SSHKeys, checkSSHKeys))
+}
 
 // checkSSHKeys returns the valid key lines in the texts, each once. It skips other
 // lines, as sshd does. If there are only such lines it fails, because "no keys"
