@@ -65,7 +65,7 @@ func Provider(opts *Options) imds.Provider {
 		CredentialsUnscoped:      true,
 		Workload:                 workload(),
 		Attest:                   attest,
-		Get:                      get,
+		Get:                      kit.Get,
 		Feeds:                    feeds(),
 		Vouch:                    probe,
 	}
@@ -119,10 +119,6 @@ func probe(ctx context.Context, conn *imds.Conn) error {
 // provesEC2 reports whether a probe failed in a way that only EC2 causes.
 func provesEC2(err error) bool {
 	return errors.Is(err, ErrHopLimit) || errors.Is(err, errTokenRequired)
-}
-
-func get(ctx context.Context, conn *imds.Conn, path string) ([]byte, error) {
-	return imds.Fetch(ctx, conn, imds.Request{Path: path, Raw: true}, (*imds.Response).Bytes)
 }
 
 // fetchMaybeEmpty reads a path whose true answer can be blank. A failing service

@@ -25,7 +25,7 @@ type ApproveOptions struct {
 func (c *Client) Approve(ctx context.Context, event Event, opts *ApproveOptions) error {
 	const op = "approve"
 	o := orZero(opts)
-	_, err := traced(ctx, c, op, func(ctx context.Context) (any, error) {
+	_, err := runUncached(ctx, c, op, func(ctx context.Context) (any, error) {
 		if c.provider.Approve == nil {
 			return nil, c.unsupported(op)
 		}

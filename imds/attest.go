@@ -40,13 +40,13 @@ type Attestation struct {
 func (c *Client) Attest(ctx context.Context, opts *AttestOptions) (Attestation, error) {
 	const op = "attest"
 	o := orZero(opts)
-	return traced(ctx, c, op, func(ctx context.Context) (Attestation, error) {
+	return runUncached(ctx, c, op, func(ctx context.Context) (Attestation, error) {
 		if c.provider.Attest == nil {
 			return Attestation{}, c.unsupported(op)
 		}
 		attest := func(ctx context.Context, conn *Conn) (Attestation, error) { return c.provider.Attest(ctx, conn, o) }
 		a, err := typed[Attestation](c.do(ctx, c.newWaiter(ctx), call{
-			op: op, arg: fmt.Sprintf("%q", o), class: c.classes.metadata, work: asWork(withProof(c, attest, isNotFound)),
+			op: op, arg: fmt.Sprintf("%q", o), class: c.classes.metadata, work: asWork(withNotFoundCheck(attest)),
 		}))
 		a.Document = slices.Clone(a.Document)
 		return a, err

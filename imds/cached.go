@@ -20,96 +20,111 @@ type Freshness struct {
 	RefreshErr error
 }
 
-// A cachedRead is a read whose last good value is served while the service fails.
-type cachedRead[T any] struct {
+// A cachedValue is a value that the client keeps for a while, and serves past its
+// lifetime while the service fails.
+type cachedValue[T any] struct {
+	client   *Client
 	op       string
-	cell     *cache.Cell[T]
 	lifetime time.Duration
 	// freshness returns the Freshness that a value embeds.
 	freshness func(*T) *Freshness
 	// service and local read the value from each source. Either may be nil.
-	service, local func(context.Context, *Conn) (T, error)
+	service, local readFunc[T]
 	// immutable is set if the value does not change, so that the local source is as
 	// good as the service.
 	immutable bool
 	// optional is set if ErrNotFound is an answer, which evicts the cached value.
 	optional bool
+
+	cell cache.Cell[T]
 }
 
 // get returns a value that shares memory with the cache.
-func (r cachedRead[T]) get(ctx context.Context, c *Client) (T, error) {
-	return tracedCached(ctx, c, r.op, func(ctx context.Context) (T, CallResult) {
-		if e := r.cell.Fresh(); e != nil {
-			return e.Value, CallResult{Cached: true}
-		}
-		value, err := r.getUncached(ctx, c)
-		return value, CallResult{Stale: r.freshness(&value).Stale, Err: err}
-	})
+func (v *cachedValue[T]) get(ctx context.Context) (zero T, _ error) {
+	var result CallResult
+	ctx, end := v.client.traceCall(ctx, v.op)
+	defer func() { end(result) }()
+	if result.Err = v.client.checkUsable(ctx, v.op); result.Err != nil {
+		return zero, result.Err
+	}
+	if e := v.cell.Fresh(); e != nil {
+		result.Cached = true
+		return e.Value, nil
+	}
+	value, err := v.getNewOrStale(ctx)
+	result = CallResult{Stale: v.freshness(&value).Stale, Err: err}
+	return value, err
 }
 
-func (r cachedRead[T]) getUncached(ctx context.Context, c *Client) (T, error) {
-	var zero T
-	start, w, s := time.Now(), c.newWaiter(ctx), r.sources(c)
-	old, maxStale := r.cell.Load(), c.options.Cache.MaxStale
+// getNewOrStale asks for a new value. If there is a stale one to return in its place,
+// it waits only for a moment, and the request goes on in the background.
+func (v *cachedValue[T]) getNewOrStale(ctx context.Context) (zero T, _ error) {
+	c := v.client
+	start, w, s := time.Now(), c.newWaiter(ctx), v.sources()
+	old, maxStale := v.cell.Load(), c.options.Cache.MaxStale
 	canServeOld := old != nil && (maxStale == 0 || time.Since(old.RefreshAt) <= maxStale)
-	hasStaleLocal := r.localIsStale() && s.local.work != nil
+	hasStaleLocal := v.localIsStale() && s.local.work != nil
 	if !canServeOld && !hasStaleLocal {
 		// There is no stale value to return, so wait for a fresh one.
 		return typed[T](c.localOrService(ctx, w, s))
 	}
 
-	refresh := c.refreshInBackground(ctx, r.cell, 0, func(ctx context.Context, w waiter) (any, error) {
+	refresh := c.refreshInBackground(ctx, &v.cell, 0, func(ctx context.Context, w waiter) (any, error) {
 		if hasStaleLocal {
 			return c.do(ctx, w, s.service)
 		}
 		return c.localOrService(ctx, w, s)
 	})
-	if err := c.awaitRefresh(ctx, refresh, staleWait); err != nil {
-		return zero, c.wrapError(r.op, err)
+	c.awaitRefresh(ctx, refresh, staleWait)
+	if err := c.checkUsable(ctx, v.op); err != nil {
+		return zero, err
 	}
 	// The new value may be from this refresh, or from one that ended just before it.
-	if e := r.cell.Load(); e != nil && !r.freshness(&e.Value).Stale && (e != old || e == r.cell.Fresh()) {
+	if e := v.cell.Load(); e != nil && !v.freshness(&e.Value).Stale && (e != old || e == v.cell.Fresh()) {
 		return e.Value, nil
 	}
-	why := c.wrapError(r.op, cmp.Or(refresh.Err(), errSlowRefresh))
+	why := c.wrapError(v.op, cmp.Or(refresh.State().Err, errSlowRefresh))
 	switch {
-	case r.optional && errors.Is(why, ErrNotFound):
-		r.cell.Remove(old)
+	case v.optional && errors.Is(why, ErrNotFound):
+		v.cell.Remove(old)
 		return zero, why
 	case canServeOld:
-		return r.markStale(old.Value, why), nil
+		return v.markStale(old.Value, why), nil
 	}
 	value, err := typed[T](c.fallBackToLocal(ctx, w, s, refresh, start))
-	if r.freshness(&value).Stale {
-		value = r.markStale(value, why)
+	if v.freshness(&value).Stale {
+		value = v.markStale(value, why)
 	}
 	return value, err
 }
 
-func (r cachedRead[T]) markStale(value T, why error) T {
-	f := r.freshness(&value)
+func (v *cachedValue[T]) markStale(value T, why error) T {
+	f := v.freshness(&value)
 	f.Stale, f.RefreshErr = true, why
 	return value
 }
 
 // localIsStale reports whether a value from the local source may be out of date,
 // because that was written when the machine was made.
-func (r cachedRead[T]) localIsStale() bool { return !r.immutable && r.service != nil }
+func (v *cachedValue[T]) localIsStale() bool { return !v.immutable && v.service != nil }
 
 // sources returns the calls that read the value and store it.
-func (r cachedRead[T]) sources(c *Client) sources {
-	if r.localIsStale() && c.options.Cache.MaxStale < 0 {
-		r.local = nil
+func (v *cachedValue[T]) sources() sources {
+	local := v.local
+	if v.localIsStale() && v.client.options.Cache.MaxStale < 0 {
+		local = nil
 	}
-	return c.newSources(r.op, r.storing(r.service, false), r.storing(r.local, r.localIsStale()))
+	return v.client.newSources(v.op, v.readAndStore(v.service, false), v.readAndStore(local, v.localIsStale()))
 }
 
-func (r cachedRead[T]) storing(read func(context.Context, *Conn) (T, error), stale bool) func(context.Context, *Conn) (any, error) {
+// readAndStore returns the work for a flight. The flight stores the value itself, so
+// that this happens once, however many callers wait for it.
+func (v *cachedValue[T]) readAndStore(read readFunc[T], stale bool) readFunc[any] {
 	if read == nil {
 		return nil
 	}
 	return func(ctx context.Context, conn *Conn) (any, error) {
-		if e := r.cell.Fresh(); e != nil {
+		if e := v.cell.Fresh(); e != nil {
 			return e.Value, nil // Another flight ended just before this one began.
 		}
 		value, err := read(ctx, conn)
@@ -117,11 +132,11 @@ func (r cachedRead[T]) storing(read func(context.Context, *Conn) (T, error), sta
 			return nil, err
 		}
 		now := time.Now()
-		*r.freshness(&value) = Freshness{FetchedAt: now, Stale: stale}
+		*v.freshness(&value) = Freshness{FetchedAt: now, Stale: stale}
 		if stale {
-			r.cell.StoreIfEmpty(&cache.Entry[T]{Value: value, RefreshAt: now})
+			v.cell.StoreIfEmpty(&cache.Entry[T]{Value: value, RefreshAt: now})
 		} else {
-			r.cell.Store(&cache.Entry[T]{Value: value, RefreshAt: now.Add(max(r.lifetime, 0))})
+			v.cell.Store(&cache.Entry[T]{Value: value, RefreshAt: now.Add(max(v.lifetime, 0))})
 		}
 		return value, nil
 	}

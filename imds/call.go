@@ -15,13 +15,30 @@ type call struct {
 	op    string
 	arg   string // with op and class, identifies the work
 	class *requestClass
-	work  func(context.Context, *Conn) (any, error)
+	work  readFunc[any]
 }
 
 func (cl call) key() flight.Key { return flight.Key{Class: cl.class.name, Op: cl.op, Arg: cl.arg} }
 
+// A readFunc is one of a provider's functions, or something that wraps one.
+type readFunc[T any] func(context.Context, *Conn) (T, error)
+
+// withCheck passes the result of a provider's function, which may be nil, through check.
+func withCheck[T, U any](read readFunc[T], check func(T) (U, error)) readFunc[U] {
+	if read == nil {
+		return nil
+	}
+	return func(ctx context.Context, conn *Conn) (checked U, _ error) {
+		value, err := read(ctx, conn)
+		if err != nil {
+			return checked, err
+		}
+		return check(value)
+	}
+}
+
 // asWork adapts one of a provider's functions, which may be nil, to call.work.
-func asWork[T any](read func(context.Context, *Conn) (T, error)) func(context.Context, *Conn) (any, error) {
+func asWork[T any](read readFunc[T]) readFunc[any] {
 	if read == nil {
 		return nil
 	}
@@ -40,46 +57,6 @@ func typed[T any](value any, err error) (T, error) {
 	return t, err
 }
 
-// A waiter is how one caller waits for a flight. The zero waiter waits for as long
-// as its context lasts.
-type waiter struct {
-	// deadline, if set, returns when to give up.
-	deadline func(flight.Progress) time.Time
-	// onChange, if set, is told when a request meets trouble or has to wait.
-	onChange func(flight.Request)
-}
-
-// timeLeft returns how long a call may take.
-func (c *Client) timeLeft(ctx context.Context) time.Duration {
-	if deadline, ok := ctx.Deadline(); ok {
-		return time.Until(deadline)
-	}
-	return c.options.Timeout
-}
-
-// newWaiter returns the waiter for a call of the user's that begins now.
-func (c *Client) newWaiter(ctx context.Context) waiter {
-	deadline, ok := ctx.Deadline()
-	if !ok {
-		deadline = time.Now().Add(c.options.Timeout)
-	}
-	return waiter{deadline: func(flight.Progress) time.Time { return deadline }}
-}
-
-// reporting returns a waiter that also passes each failure or silence to onTrouble.
-func (w waiter) reporting(onTrouble func(error)) waiter {
-	outer := w.onChange
-	w.onChange = func(r flight.Request) {
-		if outer != nil {
-			outer(r)
-		}
-		if r.InTrouble() {
-			onTrouble(explain(r, nil))
-		}
-	}
-	return w
-}
-
 // do takes a call through the circuit breaker to its flight, and waits for the
 // result. With an error, it may return a partial value.
 func (c *Client) do(ctx context.Context, w waiter, cl call) (any, error) {
@@ -93,16 +70,16 @@ func (c *Client) do(ctx context.Context, w waiter, cl call) (any, error) {
 		}
 		defer done()
 	}
-	value, err := c.share(ctx, w, cl, cl.key())
+	value, err := c.joinFlight(ctx, w, cl, cl.key())
 	if err != nil {
 		return value, c.wrapError(cl.op, err)
 	}
 	return value, nil
 }
 
-// share joins the call's flight, or starts it, and waits for the result. BreakerKey is
+// joinFlight joins the call's flight, or starts it, and waits for the result. BreakerKey is
 // the call that the breaker holds responsible for the flight's failures.
-func (c *Client) share(ctx context.Context, w waiter, cl call, breakerKey flight.Key) (_ any, err error) {
+func (c *Client) joinFlight(ctx context.Context, w waiter, cl call, breakerKey flight.Key) (_ any, err error) {
 	f := c.flights.Join(ctx, cl.key(), func(ctx context.Context, f *flight.Flight) (any, error) {
 		return cl.work(ctx, &Conn{client: c, op: cl.op, class: cl.class, breakerKey: breakerKey, flight: f})
 	})
@@ -123,68 +100,16 @@ func (c *Client) share(ctx context.Context, w waiter, cl call, breakerKey flight
 	return c.await(ctx, w, f)
 }
 
-// await waits until the flight ends or the waiter gives up. A waiter that gives up
-// gets the flight's latest failure as the cause.
-func (c *Client) await(ctx context.Context, w waiter, f *flight.Flight) (any, error) {
-	for {
-		p, changed := f.Progress()
-		if w.onChange != nil {
-			w.onChange(p.Request)
-		}
-		if ctx.Err() != nil {
-			return p.Partial, explain(p.Request, contextError(ctx))
-		}
-		var expired <-chan time.Time
-		if w.deadline != nil {
-			deadline := w.deadline(p)
-			switch own, _ := ctx.Deadline(); {
-			case !p.Request.NextAttemptAt.Before(deadline): // The next attempt would come too late.
-				return p.Partial, explain(p.Request, nil)
-			case deadline.Equal(own): // The context ends then, so no timer is needed.
-			case time.Until(deadline) <= 0:
-				return p.Partial, explain(p.Request, ErrTimeout)
-			default:
-				expired = time.After(time.Until(deadline))
-			}
-		}
-		select {
-		case <-f.Done():
-			return c.resultOf(f)
-		case <-c.flights.Closed():
-			return nil, ErrClosed
-		case <-changed:
-		case <-expired:
-		case <-ctx.Done():
-		}
-	}
-}
-
-func (c *Client) resultOf(f *flight.Flight) (any, error) {
-	value, err := f.Result()
-	switch {
-	case err == nil:
-		return value, nil
-	case c.flights.IsClosed():
-		return nil, ErrClosed
-	case value == nil:
-		p, _ := f.Progress()
-		value = p.Partial
-	}
-	e := toError(err)
-	e.Err = hideContextErr(e.Err)
-	return value, e
-}
-
-// awaitShared runs a call from inside another, as when a read needs the session
+// doNested runs a call from inside another, as when a read needs the session
 // token. The outer call's waiters see the inner call's trouble as their own. If
 // giveUp is set, the wait ends as soon as it returns true.
-func (conn *Conn) awaitShared(ctx context.Context, cl call, giveUp func(flight.Request) bool) (any, error) {
+func (conn *Conn) doNested(ctx context.Context, cl call, giveUp func(flight.Request) bool) (any, error) {
 	t := conn.track()
 	defer t.end(ctx)
 	waitCtx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	var failure error
-	value, err := conn.client.share(waitCtx, waiter{onChange: func(inner flight.Request) {
+	value, err := conn.client.joinFlight(waitCtx, waiter{onChange: func(inner flight.Request) {
 		inner.AnsweredAt = time.Time{} // A token, for one, does not show that reads work.
 		t.update(func(r *flight.Request) { *r = inner })
 		if giveUp != nil && failure == nil && giveUp(inner) {
@@ -199,18 +124,4 @@ func (conn *Conn) awaitShared(ctx context.Context, cl call, giveUp func(flight.R
 		err = failure
 	}
 	return value, err
-}
-
-// withCheck passes the result of a provider's function, which may be nil, through check.
-func withCheck[T, U any](read func(context.Context, *Conn) (T, error), check func(T) (U, error)) func(context.Context, *Conn) (U, error) {
-	if read == nil {
-		return nil
-	}
-	return func(ctx context.Context, conn *Conn) (checked U, _ error) {
-		value, err := read(ctx, conn)
-		if err != nil {
-			return checked, err
-		}
-		return check(value)
-	}
 }

@@ -33,12 +33,6 @@ type requestClass struct {
 	throttled atomic.Pointer[throttling] // the latest Retry-After, in a class of calls
 }
 
-// throttling is a 429 that asked for a pause.
-type throttling struct {
-	until time.Time
-	cause *Error
-}
-
 // requestClasses are a client's classes. Each feed has one of its own as well.
 type requestClasses struct {
 	metadata    *requestClass
@@ -46,7 +40,7 @@ type requestClasses struct {
 	urgent      *requestClass // Approve and detection, which no breaker stops
 	token       *requestClass // requests for the session token, which carry none
 	longPoll    *requestClass
-	idleProof   *requestClass
+	vouch       *requestClass // Provider.Vouch
 	local       *requestClass // the provider's Local source
 }
 
@@ -86,11 +80,11 @@ func (c *Client) newRequestClasses() requestClasses {
 		urgent:      &requestClass{name: "urgent", policy: callPolicy, breaker: metadata.breaker, limiter: pollLimiter, priority: pace.Urgent},
 		token:       forPolls("token", retry.Policy{Hedge: hedge}),
 		longPoll:    forPolls("long poll", retry.Policy{MaxAttempts: 1}),
-		idleProof:   forPolls("idle proof", retry.Policy{Hedge: hedge, MaxAttempts: 2}),
+		vouch:       forPolls("vouch", retry.Policy{Hedge: hedge, MaxAttempts: 2}),
 		local:       &requestClass{name: "local", policy: callPolicy},
 	}
 	classes.token.breaker = nil // Getting a token does not show that the service can answer reads.
-	classes.idleProof.pollInterval = defaultPollInterval
+	classes.vouch.pollInterval = defaultPollInterval
 	return classes
 }
 

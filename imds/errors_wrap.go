@@ -2,18 +2,13 @@ package imds
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"net/http"
 	"slices"
-
-	"github.com/cloudmeta/cloudmeta/imds/internal/flight"
-	"github.com/cloudmeta/cloudmeta/imds/internal/transport"
 )
 
-// This file turns whatever went wrong into the *Error that callers see, and decides
-// which errors are worth another attempt.
+// This file turns whatever went wrong into the *Error that callers see.
 
 var errNoCause = fmt.Errorf("%w: the provider failed, and gave no cause", ErrMalformed)
 
@@ -66,68 +61,10 @@ func overLimit(limit int, what string) error {
 	return fmt.Errorf("%w: over the limit of %d %s", ErrMalformed, limit, what)
 }
 
-// retryable reports whether another attempt could get a better answer.
-func retryable(err error) bool {
-	sameNextTime := errors.Is(err, transport.ErrTooLarge) || errors.Is(err, errRedirect)
-	return (errors.Is(err, ErrUnavailable) || errors.Is(err, ErrMalformed)) && !sameNextTime
-}
-
 // joinCauses adds a second cause, which may be nil, and keeps the message on one line.
 func joinCauses(main, second error) error {
 	if second == nil {
 		return main
 	}
 	return fmt.Errorf("%w; %w", main, second)
-}
-
-// errWaitersTimedOut is why a flight is cancelled when its last waiter has run out
-// of time, as opposed to having changed its mind.
-var errWaitersTimedOut = errors.New("every caller has run out of time")
-
-// contextError returns the error for work whose context has ended, or nil.
-func contextError(ctx context.Context) error {
-	switch err := ctx.Err(); {
-	case errors.Is(err, context.DeadlineExceeded):
-		return fmt.Errorf("%w: %w", ErrTimeout, err)
-	case errors.Is(context.Cause(ctx), errWaitersTimedOut):
-		return ErrTimeout
-	default:
-		return err
-	}
-}
-
-// hideContextErr keeps the end of an inner context, such as a dialer's time-out,
-// from being taken for the end of the caller's own.
-func hideContextErr(err error) error {
-	if errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled) {
-		return withoutContextErr{err}
-	}
-	return err
-}
-
-// withoutContextErr matches all that its error does, except a context's errors.
-type withoutContextErr struct{ err error }
-
-func (w withoutContextErr) Error() string      { return w.err.Error() }
-func (w withoutContextErr) As(target any) bool { return errors.As(w.err, target) }
-func (w withoutContextErr) Is(target error) bool {
-	return target != context.DeadlineExceeded && target != context.Canceled && errors.Is(w.err, target)
-}
-
-var errPaced = fmt.Errorf("%w: waiting to stay under the service's rate limit", ErrThrottled)
-
-// explain says why a request has no answer yet. End is what ended the wait, or nil.
-func explain(r flight.Request, end error) *Error {
-	e := &Error{Path: r.Path, Err: end}
-	switch {
-	case r.Cause != nil:
-		e = toError(r.Cause)
-		e.Err = joinCauses(e.Err, end)
-	case r.Paced:
-		e.Err = joinCauses(errPaced, end)
-	case end == nil:
-		e.Err = ErrTimeout
-	}
-	e.Attempts = max(e.Attempts, r.Attempts)
-	return e
 }

@@ -45,11 +45,7 @@ func (c *Client) addFeeds() {
 			Name: f.Name, Interval: f.Interval,
 			SpendBudget: func() bool { return c.budget.Spend(f.class.isUrgentPoll()) },
 			Latency:     func() time.Duration { return c.usualLatency(f.class) },
-			Poll: func(ctx context.Context, onTrouble func(error)) error {
-				w := waiter{}.reporting(func(err error) { onTrouble(c.wrapError(opWatch, err)) })
-				_, err := c.poll(ctx, w, opWatch, f)
-				return err
-			},
+			Poll:        func(ctx context.Context, onTrouble func(error)) error { return c.pollForWatch(ctx, f, onTrouble) },
 		}
 		if f.Wait != nil {
 			source.LongPoll = func(ctx context.Context, version string) ([]Event, string, error) { return c.longPoll(ctx, f, version) }

@@ -73,12 +73,12 @@ func (c *Client) refreshDeadline(r *cache.Refresh, p flight.Progress) time.Time 
 	if policy := c.options.Retry; p.Request.Cause != nil || policy.MaxAttempts > 0 || policy.Hedge < 0 {
 		return since.Add(c.options.Timeout)
 	}
-	return since.Add(r.TimeLimit())
+	return since.Add(r.State().TimeLimit)
 }
 
 // awaitRefresh waits until the refresh ends or has run for limit, but never for
-// more than half of the caller's time. It fails only if the call cannot go on.
-func (c *Client) awaitRefresh(ctx context.Context, r *cache.Refresh, limit time.Duration) error {
+// more than half of the caller's time.
+func (c *Client) awaitRefresh(ctx context.Context, r *cache.Refresh, limit time.Duration) {
 	if wait := min(limit-time.Since(r.Started), c.timeLeft(ctx)/2); wait > 0 {
 		select {
 		case <-r.Done():
@@ -86,5 +86,4 @@ func (c *Client) awaitRefresh(ctx context.Context, r *cache.Refresh, limit time.
 		case <-ctx.Done():
 		}
 	}
-	return c.checkUsable(ctx)
 }

@@ -91,29 +91,6 @@ func (r *Response) Fail(kind error, hint string) *Error {
 	return &Error{Status: r.Status, RetryAfter: r.retryAfter(), Hint: hint, Err: kind}
 }
 
-// statusError gives a status other than 2xx its usual meaning.
-func (r *Response) statusError() error {
-	switch status := r.Status; {
-	case status == http.StatusNotFound:
-		return r.Fail(ErrNotFound, "")
-	case status == http.StatusTooManyRequests:
-		return r.Fail(ErrThrottled, "every process on the machine shares the limit; share one client, or ask less often")
-	case status == http.StatusRequestTimeout || status >= 500:
-		return r.Fail(ErrUnavailable, "")
-	case status >= 400:
-		return r.Fail(ErrDenied, "")
-	}
-	return &Error{Status: r.Status, Err: errRedirect, Hint: "a directory's path ends in a slash; otherwise something stands in front of the service"}
-}
-
-var errRedirect = fmt.Errorf("%w: a redirect, which is never followed", ErrMalformed)
-
-// isWebPage needs both signs: a user's own data may look like HTML, and some
-// servers label everything so.
-func (r *Response) isWebPage() bool {
-	return bytes.HasPrefix(bytes.TrimSpace(r.Body), []byte("<")) && strings.Contains(r.Header.Get("Content-Type"), "html")
-}
-
 const (
 	maxMessage     = 200
 	maxMessageBody = 1024 // longer plain text is not taken for a message

@@ -25,7 +25,7 @@ func Shared[T any](ctx context.Context, conn *Conn, key string, maxAge time.Dura
 	return t, err
 }
 
-func (conn *Conn) sharedValue(ctx context.Context, key string, maxAge time.Duration, fetch func(context.Context, *Conn) (any, error)) (any, error) {
+func (conn *Conn) sharedValue(ctx context.Context, key string, maxAge time.Duration, fetch readFunc[any]) (any, error) {
 	cell, lifetimes := conn.client.shared.Cell([]byte(key)), conn.client.options.Cache
 	forever, current := maxAge < 0, cell.Fresh
 	if forever {
@@ -35,7 +35,7 @@ func (conn *Conn) sharedValue(ctx context.Context, key string, maxAge time.Durat
 		return e.Value, nil
 	}
 	// The flight is named after the key alone, so that different calls share it.
-	return conn.awaitShared(ctx, call{op: "shared", arg: key, class: conn.class, work: func(ctx context.Context, inner *Conn) (any, error) {
+	return conn.doNested(ctx, call{op: "shared", arg: key, class: conn.class, work: func(ctx context.Context, inner *Conn) (any, error) {
 		if e := current(); e != nil {
 			return e.Value, nil // Another flight ended just before this one began.
 		}

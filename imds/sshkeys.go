@@ -1,10 +1,13 @@
 package imds
 
 import (
+	"cmp"
 	"context"
 	"encoding/base64"
 	"encoding/binary"
+	"errors"
 	"fmt"
+	"slices"
 	"strings"
 )
 
@@ -12,9 +15,25 @@ import (
 // authorized_keys file. They are not cached. Having none is not an error. Invalid
 // keys are left out, and if no other key remains the error is [ErrMalformed].
 func (c *Client) SSHKeys(ctx context.Context) ([]string, error) {
-	service := withCheck(c.provider.SSHKeys, checkSSHKeys)
-	service = withProof(c, service, func(keys []string, err error) bool { return err == nil && len(keys) == 0 || isNotFound(keys, err) })
-	return readImmutable(ctx, c, "ssh_keys", service, withCheck(c.provider.Local.SSHKeys, checkSSHKeys))
+	const op = "ssh_keys"
+	return runUncached(ctx, c, op, func(ctx context.Context) ([]string, error) {
+		var service readFunc[[]string]
+		if c.provider.SSHKeys != nil {
+			service = c.readSSHKeys
+		}
+		local := withCheck(c.provider.Local.SSHKeys, checkSSHKeys)
+		keys, err := typed[[]string](c.localOrService(ctx, c.newWaiter(ctx), c.newSources(op, asWork(service), asWork(local))))
+		return slices.Clone(keys), err
+	})
+}
+
+// readSSHKeys treats no keys as it does a 404, because that is what providers make of one.
+func (c *Client) readSSHKeys(ctx context.Context, conn *Conn) ([]string, error) {
+	keys, err := withCheck(c.provider.SSHKeys, checkSSHKeys)(ctx, conn)
+	if err == nil && len(keys) == 0 || errors.Is(err, ErrNotFound) {
+		err = cmp.Or(conn.checkForProxy(ctx), err)
+	}
+	return keys, err
 }
 
 // checkSSHKeys returns the valid key lines in the texts, each once. It skips other

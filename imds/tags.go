@@ -15,13 +15,18 @@ type Tags struct {
 // its properties. They are cached for a minute, and served stale during a
 // failure, as in [Client.Instance]. If the cloud hides them, the error is [ErrNotFound].
 func (c *Client) Tags(ctx context.Context) (Tags, error) {
-	tags, err := cachedRead[Tags]{
-		op: "tags", cell: &c.tags, lifetime: c.options.Cache.Tags, optional: true,
-		freshness: func(t *Tags) *Freshness { return &t.Freshness },
-		service:   withProof(c, withCheck(c.provider.Tags, checkTags), isNotFound), local: withCheck(c.provider.Local.Tags, checkTags),
-	}.get(ctx, c)
+	tags, err := c.tags.get(ctx)
 	tags.Values = maps.Clone(tags.Values)
 	return tags, err
+}
+
+func (c *Client) newTagsCache() *cachedValue[Tags] {
+	return &cachedValue[Tags]{
+		client: c, op: "tags", lifetime: c.options.Cache.Tags, optional: true,
+		freshness: func(t *Tags) *Freshness { return &t.Freshness },
+		service:   withNotFoundCheck(withCheck(c.provider.Tags, checkTags)),
+		local:     withCheck(c.provider.Local.Tags, checkTags),
+	}
 }
 
 func checkTags(values map[string]string) (Tags, error) {

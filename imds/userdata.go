@@ -3,16 +3,24 @@ package imds
 import (
 	"context"
 	"fmt"
+	"slices"
 )
 
 // UserData returns the data given to the machine at launch, which may be
 // compressed. It is not cached. If there is none, the error is [ErrNotFound].
 func (c *Client) UserData(ctx context.Context) ([]byte, error) {
-	check := func(data []byte) ([]byte, error) {
-		if len(data) == 0 {
-			return nil, fmt.Errorf("%w: the user data is empty", ErrNotFound)
-		}
-		return data, nil
+	const op = "user_data"
+	return runUncached(ctx, c, op, func(ctx context.Context) ([]byte, error) {
+		service := withNotFoundCheck(withCheck(c.provider.UserData, checkUserData))
+		local := withCheck(c.provider.Local.UserData, checkUserData)
+		data, err := typed[[]byte](c.localOrService(ctx, c.newWaiter(ctx), c.newSources(op, asWork(service), asWork(local))))
+		return slices.Clone(data), err
+	})
+}
+
+func checkUserData(data []byte) ([]byte, error) {
+	if len(data) == 0 {
+		return nil, fmt.Errorf("%w: the user data is empty", ErrNotFound)
 	}
-	return readImmutable(ctx, c, "user_data", withProof(c, withCheck(c.provider.UserData, check), isNotFound), withCheck(c.provider.Local.UserData, check))
+	return data, nil
 }

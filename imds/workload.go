@@ -7,7 +7,6 @@ import (
 	"log/slog"
 	"net/netip"
 	"os"
-	"slices"
 	"strings"
 
 	"github.com/cloudmeta/cloudmeta/imds/internal/transport"
@@ -155,45 +154,9 @@ func (w *Workload) transport(url Secret, o Options) (*transport.Transport, error
 
 // warnOfOverlookedWorkload logs one warning in the client's life.
 func (c *Client) warnOfOverlookedWorkload(ctx context.Context) {
-	if c.plan.Overlooked && !c.warned.Swap(true) {
+	if c.plan.Overlooked && !c.warnedOfWorkload.Swap(true) {
 		c.log(ctx, slog.LevelWarn, "using the machine's credentials, not the workload's", nil,
 			slog.String("platform", c.plan.Platform), slog.String("variable", c.plan.Variable),
 			slog.String("hint", "set CLOUDMETA_CREDENTIALS to workload or machine"))
 	}
-}
-
-// findStandalone returns the candidate whose platform has no machine's service, so
-// that probing for one would be useless.
-func findStandalone(candidates []Provider, o Options) (Provider, bool) {
-	i := slices.IndexFunc(candidates, func(p Provider) bool {
-		plan, _ := planWorkload(p, o) // New reports a wrong setting.
-		return plan.Standalone
-	})
-	if i < 0 {
-		return Provider{}, false
-	}
-	return candidates[i], true
-}
-
-// fallBackToWorkload is for when detection has failed with err. If that shows that
-// there is no machine's service to use, and workload credentials were asked for, a
-// platform's variables are enough.
-func fallBackToWorkload(ctx context.Context, candidates []Provider, o Options, err error) (*Client, error) {
-	noService := errors.Is(err, ErrNotDetected) && !errors.Is(err, ErrUnavailable) || errors.Is(err, ErrDisabled)
-	if !noService || ctx.Err() != nil {
-		return nil, err
-	}
-	for _, p := range candidates {
-		switch plan, _ := planWorkload(p, o); {
-		case plan.Used:
-			standalone := *p.Workload
-			standalone.Standalone, p.Workload = true, &standalone
-			return New(p, &o)
-		case plan.Overlooked && errors.Is(err, ErrNotDetected):
-			e := toError(err)
-			e.Hint = fmt.Sprintf("%s is set; for the credentials that %s gives, set CLOUDMETA_CREDENTIALS=workload", plan.Variable, plan.Platform)
-			err = e
-		}
-	}
-	return nil, err
 }

@@ -40,10 +40,6 @@ func sharedMetaData(ctx context.Context, conn *imds.Conn, fetch func(context.Con
 	return imds.Shared(ctx, conn, "meta_data", 2*time.Second, fetch)
 }
 
-func (service) get(ctx context.Context, conn *imds.Conn, path string) ([]byte, error) {
-	return imds.Fetch(ctx, conn, imds.Request{Path: path, Raw: true}, (*imds.Response).Bytes)
-}
-
 func fetchMetaData(ctx context.Context, conn *imds.Conn) (metaData, error) {
 	return imds.Fetch(ctx, conn, imds.Request{Path: metaDataPath, Check: func(r *imds.Response) error {
 		switch r.Status {

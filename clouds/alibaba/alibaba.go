@@ -46,7 +46,7 @@ func Provider(_ *Options) imds.Provider {
 		Source:      imds.Source{Instance: instance, Network: network, Tags: tags, UserData: ec2style.UserData, SSHKeys: sshKeys},
 		Credentials: credentials, CredentialsUnscoped: true,
 		Attest: attest,
-		Get:    get,
+		Get:    kit.Get,
 		Feeds:  []imds.Feed{ec2style.SpotFeed(FeedSpot, spotKey, time.UTC)},
 		Vouch:  probe,
 	}
@@ -84,8 +84,4 @@ func tryWithoutToken(ctx context.Context, conn *imds.Conn, cause error) error {
 func probe(ctx context.Context, conn *imds.Conn) error {
 	_, err := readDocument(ctx, conn)
 	return err
-}
-
-func get(ctx context.Context, conn *imds.Conn, path string) ([]byte, error) {
-	return imds.Fetch(ctx, conn, imds.Request{Path: path, Raw: true}, (*imds.Response).Bytes)
 }

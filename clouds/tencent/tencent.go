@@ -8,6 +8,7 @@ import (
 
 	"github.com/cloudmeta/cloudmeta/clouds/internal/ec2style"
 	"github.com/cloudmeta/cloudmeta/imds"
+	"github.com/cloudmeta/cloudmeta/imds/kit"
 )
 
 // Cloud is the provider's name.
@@ -34,7 +35,7 @@ func Provider(_ *Options) imds.Provider {
 
 		Source:      imds.Source{Instance: instance, Network: network, UserData: ec2style.UserData, SSHKeys: sshKeys},
 		Credentials: credentials, CredentialsUnscoped: true,
-		Get: get,
+		Get: kit.Get,
 		// The key payment/termination-time looks the same, but is when a subscription ends.
 		Feeds: []imds.Feed{ec2style.SpotFeed(FeedSpot, "spot/termination-time", beijing)},
 		Vouch: probe,
@@ -44,8 +45,4 @@ func Provider(_ *Options) imds.Provider {
 func probe(ctx context.Context, conn *imds.Conn) error {
 	_, err := readID(ctx, conn)
 	return err
-}
-
-func get(ctx context.Context, conn *imds.Conn, path string) ([]byte, error) {
-	return imds.Fetch(ctx, conn, imds.Request{Path: path, Raw: true}, (*imds.Response).Bytes)
 }

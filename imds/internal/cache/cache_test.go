@@ -36,7 +36,7 @@ func TestCallersShareARefreshAndItsPause(t *testing.T) {
 		assert.False(t, started)
 		assert.Same(t, first, joined)
 		cell.Refresh(time.Second)
-		assert.Equal(t, time.Minute, first.TimeLimit(), "the most patient caller sets the budget")
+		assert.Equal(t, time.Minute, first.State().TimeLimit, "the most patient caller sets the budget")
 
 		first.Finish(nil, errDown, time.Minute)
 		_, started = cell.Refresh(0)

@@ -59,9 +59,9 @@ func (c *Cell[T]) Refresh(timeLimit time.Duration) (r *Refresh, started bool) {
 	if c.refresh != nil && c.refresh.join(timeLimit) {
 		return c.refresh, false
 	}
-	r = &Refresh{Started: time.Now(), done: make(chan struct{}), timeLimit: timeLimit}
+	r = &Refresh{Started: time.Now(), done: make(chan struct{}), state: RefreshState{TimeLimit: timeLimit}}
 	if c.refresh != nil {
-		r.PreviousErr = c.refresh.Err()
+		r.PreviousErr = c.refresh.State().Err
 	}
 	c.refresh = r
 	return r, true
@@ -77,61 +77,46 @@ type Refresh struct {
 	done chan struct{}
 
 	mu         sync.Mutex
-	timeLimit  time.Duration
-	err        error
-	partial    any
-	finished   bool
+	state      RefreshState
 	pauseUntil time.Time
+}
+
+// RefreshState is how far a refresh has got.
+type RefreshState struct {
+	TimeLimit time.Duration // the longest among the callers who asked for the refresh
+	Finished  bool
+	Err       error // its failure, final or so far
+	Partial   any   // the part of the value that a failed refresh did get
+}
+
+// State returns a copy of the refresh's state.
+func (r *Refresh) State() RefreshState {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.state
 }
 
 // join reports whether the refresh still stands for new callers.
 func (r *Refresh) join(timeLimit time.Duration) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.timeLimit = max(r.timeLimit, timeLimit)
-	return !r.finished || time.Now().Before(r.pauseUntil)
-}
-
-// TimeLimit returns the longest limit among the callers who asked for the refresh.
-func (r *Refresh) TimeLimit() time.Duration {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.timeLimit
+	r.state.TimeLimit = max(r.state.TimeLimit, timeLimit)
+	return !r.state.Finished || time.Now().Before(r.pauseUntil)
 }
 
 // SetErr records what has gone wrong so far, while the work goes on.
 func (r *Refresh) SetErr(err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.err = err
-}
-
-// Err returns the refresh's failure, final or so far, or nil.
-func (r *Refresh) Err() error {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.err
-}
-
-// Partial returns the part of the value that a failed refresh did get, or nil.
-func (r *Refresh) Partial() any {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.partial
-}
-
-// Finished reports whether Finish has been called.
-func (r *Refresh) Finished() bool {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.finished
+	r.state.Err = err
 }
 
 // Finish ends the refresh. No new one starts until pause has passed.
 func (r *Refresh) Finish(partial any, err error, pause time.Duration) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.partial, r.err, r.finished, r.pauseUntil = partial, err, true, time.Now().Add(pause)
+	r.state.Partial, r.state.Err, r.state.Finished = partial, err, true
+	r.pauseUntil = time.Now().Add(pause)
 	close(r.done)
 }
 

@@ -10,29 +10,29 @@ import (
 )
 
 // This file decides whether a feed's 404 means "no event". Polls are frequent, so
-// they share one proof (see proof.go) for a while.
+// they share the result of one Provider.Vouch (see notfound.go) for a while.
 
 const (
-	// A proof is renewed in the background before it expires, so that no poll waits.
-	proofRenewedAfter = 45 * time.Second
-	proofValidFor     = time.Minute
-	// proofRetriedAfter is the pause after an attempt that gave no verdict.
-	proofRetriedAfter = 10 * time.Second
+	// A verdict is renewed in the background before it expires, so that no poll waits.
+	verdictRenewedAfter = 45 * time.Second
+	verdictValidFor     = time.Minute
+	// vouchAgainAfter is the pause after a Vouch that could not read its path.
+	vouchAgainAfter = 10 * time.Second
 	// While everything is hidden, the pause grows from the first of these to the second.
 	minHiddenFor, maxHiddenFor = time.Second, 5 * time.Second
 )
 
-// An idleVerdict says whether a feed's 404 means "no event".
-type idleVerdict struct {
+// A notFoundVerdict says whether a feed's 404 means "no event".
+type notFoundVerdict struct {
 	hidden      error     // why a 404 cannot be trusted, or nil
 	hiddenSince time.Time // when the path was first found hidden
 	assumed     bool      // the path could not be read, which is no reason to doubt a feed
 }
 
-// readConfirmingIdle polls a feed, and decides whether a 404 means that it is idle.
-// A served event needs no proof. A 404 that would remove events makes Vouch run
+// pollChecking404 polls a feed, and decides whether a 404 means "no event".
+// An event is always believed. A 404 that would remove events makes Vouch run
 // again, and is believed unless that finds its path hidden too.
-func (c *Client) readConfirmingIdle(ctx context.Context, conn *Conn, f *feed, hasEvents bool) feeds.Reading[Event] {
+func (c *Client) pollChecking404(ctx context.Context, conn *Conn, f *feed, hasEvents bool) feeds.Reading[Event] {
 	read := func() (_ feeds.Reading[Event], notFound bool) {
 		events, err := f.Poll(ctx, conn)
 		if err == nil {
@@ -46,39 +46,39 @@ func (c *Client) readConfirmingIdle(ctx context.Context, conn *Conn, f *feed, ha
 		return r
 	}
 
-	verdict := c.idleVerdict.Load()
+	verdict := c.feedNotFound.Load()
 	switch {
 	case verdict == nil || time.Until(verdict.Expires) <= 0 || hasEvents && verdict.Value.hidden == nil:
-		err := c.vouchQuickly(ctx, conn)
+		err := conn.vouchQuickly(ctx)
 		if ctx.Err() != nil {
 			return feeds.Reading[Event]{Err: ctx.Err()}
 		}
 		// The first 404 may be from before a recovery, so only a new one counts.
-		if verdict = c.storeIdleVerdict(err); verdict.Value.hidden == nil {
+		if verdict = c.storeVerdict(err); verdict.Value.hidden == nil {
 			if r, notFound = read(); !notFound {
 				return r
 			}
 		}
 	case time.Until(verdict.RefreshAt) <= 0:
-		c.refreshInBackground(ctx, &c.idleVerdict, 0, func(ctx context.Context, w waiter) (any, error) {
-			return c.storeIdleVerdict(c.vouch(ctx, w, conn.op)), nil
+		c.refreshInBackground(ctx, &c.feedNotFound, 0, func(ctx context.Context, w waiter) (any, error) {
+			return c.storeVerdict(c.vouch(ctx, w, conn.op)), nil
 		})
 	}
 	return feeds.Reading[Event]{Err: verdict.Value.hidden, Assumed: verdict.Value.assumed}
 }
 
-// storeIdleVerdict turns the outcome of Provider.Vouch into a verdict. Once the path
+// storeVerdict turns the outcome of Provider.Vouch into a verdict. Once the path
 // has been found hidden, it stays so until it has been read.
-func (c *Client) storeIdleVerdict(err error) *cache.Entry[idleVerdict] {
+func (c *Client) storeVerdict(err error) *cache.Entry[notFoundVerdict] {
 	now := time.Now()
-	verdict := idleVerdict{hiddenSince: now}
-	old := c.idleVerdict.Load()
+	verdict := notFoundVerdict{hiddenSince: now}
+	old := c.feedNotFound.Load()
 	if old != nil && err != nil && old.Value.hidden != nil {
 		verdict = old.Value
 	}
 	switch {
 	case errors.Is(err, ErrNotFound):
-		verdict.hidden = allHidden(err)
+		verdict.hidden = everythingHidden(err)
 	case errors.Is(err, errors.ErrUnsupported):
 		verdict.hidden = err
 	case err != nil && old == nil && c.isTokenless():
@@ -88,12 +88,12 @@ func (c *Client) storeIdleVerdict(err error) *cache.Entry[idleVerdict] {
 		verdict.hidden = e
 	}
 
-	entry := &cache.Entry[idleVerdict]{Value: verdict, RefreshAt: now.Add(proofRenewedAfter), Expires: now.Add(proofValidFor)}
+	entry := &cache.Entry[notFoundVerdict]{Value: verdict, RefreshAt: now.Add(verdictRenewedAfter), Expires: now.Add(verdictValidFor)}
 	if verdict.hidden != nil {
 		entry.Expires = now.Add(min(max(now.Sub(verdict.hiddenSince), minHiddenFor), maxHiddenFor))
 	} else if err != nil {
-		entry.Value.assumed, entry.RefreshAt = true, now.Add(proofRetriedAfter)
+		entry.Value.assumed, entry.RefreshAt = true, now.Add(vouchAgainAfter)
 	}
-	c.idleVerdict.Store(entry)
+	c.feedNotFound.Store(entry)
 	return entry
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"slices"
 	"sync/atomic"
 	"time"
 
@@ -23,7 +22,7 @@ type sources struct {
 	notFoundIsFailure bool
 }
 
-func (c *Client) newSources(op string, service, local func(context.Context, *Conn) (any, error)) sources {
+func (c *Client) newSources(op string, service, local readFunc[any]) sources {
 	return sources{service: call{op: op, class: c.classes.metadata, work: service}, local: call{op: op, class: c.classes.local, work: local}}
 }
 
@@ -68,12 +67,13 @@ func (c *Client) localOrService(ctx context.Context, w waiter, s sources) (any, 
 // service has not answered within staleWait. Refresh is the call to the service.
 func (c *Client) fallBackToLocal(ctx context.Context, w waiter, s sources, refresh *cache.Refresh, joined time.Time) (any, error) {
 	// A refresh that began before this call has not had all of the caller's time.
-	if !refresh.Finished() || refresh.Started.Before(joined) || refresh.Err() == nil {
+	state := refresh.State()
+	if !state.Finished || refresh.Started.Before(joined) || state.Err == nil {
 		return c.localOrService(ctx, w, s)
 	}
 	value, err := c.do(ctx, w, s.local)
 	if err != nil {
-		return refresh.Partial(), c.bothFailed(s.service.op, refresh.Err(), err)
+		return state.Partial, c.bothFailed(s.service.op, state.Err, err)
 	}
 	return value, nil
 }
@@ -86,14 +86,6 @@ func (c *Client) bothFailed(op string, service, local error) error {
 		e.Err, e.Hint = joinCauses(e.Err, second.Err), cmp.Or(e.Hint, second.Hint)
 	}
 	return e
-}
-
-// readImmutable is for an uncached value that either source can give.
-func readImmutable[E any](ctx context.Context, c *Client, op string, service, local func(context.Context, *Conn) ([]E, error)) ([]E, error) {
-	return traced(ctx, c, op, func(ctx context.Context) ([]E, error) {
-		value, err := typed[[]E](c.localOrService(ctx, c.newWaiter(ctx), c.newSources(op, asWork(service), asWork(local))))
-		return slices.Clone(value), err
-	})
 }
 
 // serviceOrLocalCopy asks the service. If there is a local copy to fall back on, the
@@ -111,5 +103,5 @@ func (c *Client) serviceOrLocalCopy(ctx context.Context, s sources) (any, error)
 	if value, err := c.do(short, c.newWaiter(short), s.service); err == nil {
 		return value, nil
 	}
-	return local, c.checkUsable(ctx)
+	return local, c.checkUsable(ctx, s.service.op)
 }

@@ -40,7 +40,7 @@ func (conn *Conn) sessionToken(ctx context.Context) (*session.Token, error) {
 		return conn.class.policy.MaxAttempts > 0 && r.NextAttemptAt.After(time.Now()) && r.Cause != nil
 	}
 	err := retry.PauseHedge(ctx, func() (err error) {
-		token, err = typed[*session.Token](conn.awaitShared(ctx, open, countsAsAttempt))
+		token, err = typed[*session.Token](conn.doNested(ctx, open, countsAsAttempt))
 		return err
 	})
 	return token, err
@@ -72,7 +72,7 @@ func (c *Client) openSession(ctx context.Context, conn *Conn) (*session.Token, e
 	token, err := c.session.Open(ctx, service)
 	conn.traceRefresh(ctx, err)
 	if err == nil && token.Value == "" && before != session.Waived {
-		c.warnTokenless.Store(true)
+		c.warnOfNoToken.Store(true)
 	}
 	return token, err
 }
@@ -85,7 +85,7 @@ func (c *Client) isTokenless() bool {
 // noteTokenlessRead logs a fallback when it first brings an answer. Before that, the
 // service may be another cloud's, as it often is during detection.
 func (c *Client) noteTokenlessRead(ctx context.Context) {
-	if c.warnTokenless.Swap(false) {
+	if c.warnOfNoToken.Swap(false) {
 		c.log(ctx, slog.LevelWarn, "no session token; sending requests without one", nil)
 	}
 }

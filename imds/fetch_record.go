@@ -4,11 +4,15 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"net/http"
 	"time"
 
 	"github.com/cloudmeta/cloudmeta/imds/internal/breaker"
 	"github.com/cloudmeta/cloudmeta/imds/internal/flight"
 )
+
+// This file records what happens to a request. Its callers, the circuit breaker, the
+// rate limit and the timing of later hedges all go by that record.
 
 // A tracker reports how one request is going, both to the flight's waiters and to
 // the circuit breaker. It is the only place that feeds the breaker.
@@ -56,4 +60,42 @@ func (t tracker) end(ctx context.Context) {
 		t.update(func(r *flight.Request) { r.Overdue = r.Overdue || r.Attempts > 0 })
 	}
 	t.request.End()
+}
+
+// recordSent records that the request is being sent, and returns how often it has been.
+func (f *fetch) recordSent(path string, at time.Time) (attempts int) {
+	f.tracker.update(func(r *flight.Request) {
+		attempts = r.Attempts + 1
+		*r = flight.Request{Path: path, Attempts: attempts, LastSent: at, Overdue: r.Overdue, Cause: r.Cause}
+	})
+	return attempts
+}
+
+// recordOverdue records that the request has taken longer than usual.
+func (f *fetch) recordOverdue() {
+	f.tracker.update(func(r *flight.Request) { r.Overdue = true })
+	f.conn.client.transport.CloseIdle() // If one kept connection has silently died, the others likely have too.
+}
+
+// recordAnswer updates what the client knows of the service after an HTTP answer: its
+// latency, its rate limit, its clock, and that it works.
+func (f *fetch) recordAnswer(resp *Response, err error) {
+	c, class := f.conn.client, f.conn.class
+	if class != c.classes.longPoll { // A long poll is slow on purpose.
+		class.latency.Observe(time.Since(resp.Sent))
+		c.latency.Observe(time.Since(resp.Sent))
+	}
+	class.limiter.Answered(resp.Status == http.StatusTooManyRequests)
+	if resp.Status == http.StatusForbidden {
+		c.transport.CloseIdle() // A refusal can belong to the connection.
+	}
+	if !retryable(err) {
+		f.tracker.update(func(r *flight.Request) { r.AnsweredAt = time.Now() })
+	}
+	if err == nil || errors.Is(err, ErrNotFound) {
+		c.budget.Earn()
+		if date, ok := resp.date(); ok && class != c.classes.longPoll {
+			c.clock.Observe(date, resp.Sent)
+		}
+	}
 }

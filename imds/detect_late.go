@@ -42,7 +42,3 @@ func (g *lateGate) admits(earlier []*candidate) bool {
 	}
 	return true
 }
-
-// gotHTTPFailure reports whether the candidate's latest failure was an answer, as
-// opposed to silence or a failed connection.
-func (c *candidate) gotHTTPFailure() bool { return c.err != nil && toError(c.err).Status != 0 }
