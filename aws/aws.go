@@ -32,6 +32,9 @@ const (
 	metaData = "/latest/meta-data/"
 )
 
+// maxParallelReads is how many entries of a directory are read at once.
+const maxParallelReads = 8
+
 // Options configure the provider. A nil pointer is the default.
 type Options struct {
 	// DisableIMDSv1 forbids requests without a session token.

@@ -1,6 +1,7 @@
 package aws_test
 
 import (
+	"net/http"
 	"strings"
 	"testing"
 	"time"
@@ -50,6 +51,25 @@ func TestNetworkKeepsTheCloudsOrder(t *testing.T) {
 			"InternalIP=2001:db8::9", "InternalIP=2001:db8:1::1",
 		})
 	})
+}
+
+func TestTheCardIsReadUnderItsOtherName(t *testing.T) {
+	for name, listing := range map[string]string{
+		"a whole listing":   "device-number\nlocal-ipv4s\nnetwork-card-index",
+		"a partial listing": "network-card-index",
+	} {
+		t.Run(name, func(t *testing.T) {
+			run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+				const dir = "02:00:00:00:00:01/"
+				server.Update(threeInterfaces)
+				server.Inject(imdstest.Fault{Path: dir, Count: 1, Effect: imdstest.Respond(http.StatusOK, listing)})
+				tb.Serve(server, dir+"network-card-index", "1")
+				server.Inject(imdstest.Fault{Path: dir + "network-card", Effect: imdstest.Status(http.StatusNotFound)})
+				got := tb.Must(client.Network(t.Context()))(t)
+				tb.Equal(t, got.Addresses[6], imds.Address{IP: tb.IPs("10.0.2.1")[0], Primary: true, Interface: 2, MAC: "02:00:00:00:00:01"})
+			})
+		})
+	}
 }
 
 func TestAShortenedListComesWithAnErrorUnlessTheInterfaceIsGone(t *testing.T) {

@@ -90,18 +90,21 @@ func (w *walk) readInterface(ctx context.Context, n *nic) error {
 	if err != nil {
 		return err
 	}
+	card := "network-card"
+	if !slices.Contains(leaves, card) && slices.Contains(leaves, "network-card-index") { // the name in AWS's guide and mock
+		card = "network-card-index"
+	}
 	if !slices.Contains(leaves, "device-number") || !slices.Contains(leaves, "local-ipv4s") {
 		// The interface is unusual or changing, or the listing is partial, so read every leaf.
-		leaves = []string{"device-number", "network-card", "local-ipv4s", "ipv6s", "public-ipv4s"}
+		leaves = []string{"device-number", card, "local-ipv4s", "ipv6s", "public-ipv4s"}
 	}
 	var group errgroup.Group
 	for leaf, read := range map[string]func(imds.Request) error{
-		"device-number":      func(req imds.Request) error { return w.readIndex(ctx, req, &n.device, &n.vanished) },
-		"network-card":       func(req imds.Request) error { return w.readIndex(ctx, req, &n.card, new(bool)) },
-		"network-card-index": func(req imds.Request) error { return w.readIndex(ctx, req, &n.card, new(bool)) },
-		"local-ipv4s":        func(req imds.Request) error { return w.readAddresses(ctx, req, &n.ipv4) },
-		"ipv6s":              func(req imds.Request) error { return w.readAddresses(ctx, req, &n.ipv6) },
-		"public-ipv4s":       func(req imds.Request) error { return w.readAddresses(ctx, req, &n.public) },
+		"device-number": func(req imds.Request) error { return w.readIndex(ctx, req, &n.device, &n.vanished) },
+		card:            func(req imds.Request) error { return w.readIndex(ctx, req, &n.card, new(bool)) },
+		"local-ipv4s":   func(req imds.Request) error { return w.readAddresses(ctx, req, &n.ipv4) },
+		"ipv6s":         func(req imds.Request) error { return w.readAddresses(ctx, req, &n.ipv6) },
+		"public-ipv4s":  func(req imds.Request) error { return w.readAddresses(ctx, req, &n.public) },
 	} {
 		if slices.Contains(leaves, leaf) {
 			group.Go(func() error { return read(imds.Request{Path: dir + leaf}) })
