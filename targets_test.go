@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"slices"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -215,6 +216,23 @@ func TestOnePollInTenHangs(t *testing.T) {
 			t.Errorf("took up to %v", worst)
 		}
 	})
+}
+
+// While a long poll hangs, for up to 15 s, only the plain polls bring news.
+func TestHangingLongPollsSeldomDelayAPreemption(t *testing.T) {
+	var times []time.Duration
+	for i := range 50 {
+		synctest.Test(t, func(t *testing.T) {
+			server := onGCP.server()
+			server.Inject(imdstest.Fault{Effect: imdstest.Delay(24 * time.Second), Path: "instance/preempted", Skip: i % 10, Every: 10})
+			watch := tb.Watch(t, tb.Client(t, onGCP.provider(), server), nil)
+			time.Sleep(time.Duration(i+1) * 3100 * ms)
+			times = append(times, timeToKnow(t, watch, server))
+		})
+	}
+	slices.Sort(times)
+	assert.Less(t, times[len(times)*4/5], 10*ms, "four in five are known at once")
+	assert.LessOrEqual(t, slices.Max(times), 2500*ms)
 }
 
 func TestAnEventFromAnOutageArrivesSoonAfterIt(t *testing.T) {
