@@ -20,43 +20,6 @@ type call struct {
 
 func (cl call) key() flight.Key { return flight.Key{Class: cl.class.name, Op: cl.op, Arg: cl.arg} }
 
-// A readFunc is one of a provider's functions, or something that wraps one.
-type readFunc[T any] func(context.Context, *Conn) (T, error)
-
-// withCheck passes the result of a provider's function, which may be nil, through check.
-func withCheck[T, U any](read readFunc[T], check func(T) (U, error)) readFunc[U] {
-	if read == nil {
-		return nil
-	}
-	return func(ctx context.Context, conn *Conn) (checked U, _ error) {
-		value, err := read(ctx, conn)
-		if err != nil {
-			return checked, err
-		}
-		return check(value)
-	}
-}
-
-// asWork adapts one of a provider's functions, which may be nil, to call.work.
-func asWork[T any](read readFunc[T]) readFunc[any] {
-	if read == nil {
-		return nil
-	}
-	return func(ctx context.Context, conn *Conn) (any, error) {
-		value, err := read(ctx, conn)
-		if err != nil {
-			return nil, err
-		}
-		return value, nil
-	}
-}
-
-// typed gives a call's result its type back.
-func typed[T any](value any, err error) (T, error) {
-	t, _ := value.(T)
-	return t, err
-}
-
 // do takes a call through the circuit breaker to its flight, and waits for the
 // result. With an error, it may return a partial value.
 func (c *Client) do(ctx context.Context, w waiter, cl call) (any, error) {

@@ -16,8 +16,8 @@ import (
 type requestClass struct {
 	name   string
 	policy retry.Policy
-	// pollInterval is set for requests that are sent again and again. They keep to
-	// it while they fail, unless the budget pays for an early retry.
+	// pollInterval is set for polls. While they fail, they are sent no more often
+	// than this, unless the budget for repeats allows an early retry.
 	pollInterval time.Duration
 
 	// Every class with a breaker reports its successes. Only one that is refusedWhenOpen
@@ -50,34 +50,19 @@ func (c *Client) newRequestClasses() requestClasses {
 	callPolicy := o.Retry
 	callPolicy.Hedge = cmp.Or(callPolicy.Hedge, hedge)
 
-	// Calls and polls share the provider's rate, and part of it is kept for polls.
-	reserve := 0
-	if len(p.Feeds) > 0 {
-		reserve = min(p.Rate.Requests*2/5, 10)
+	limits := newRateLimits(p, o.Rate)
+	forCalls := func(name string, limit rateLimit) *requestClass {
+		return &requestClass{name: name, policy: callPolicy, breaker: breaker.New[flight.Key](o.BreakAfter), refusedWhenOpen: true, limiter: limit.limiter, slots: limit.slots}
 	}
-	pollLimiter := p.Rate.newLimiter(reserve)
-	limiter, slots := pollLimiter, pace.NewSlots(p.Rate.InFlight)
-	if o.Rate != nil {
-		limiter, slots = o.Rate.newLimiter(0), pace.NewSlots(o.Rate.InFlight) // Options.Rate limits calls, not polls.
-		if *o.Rate == (Rate{}) {
-			pollLimiter, p.CredentialsRate = nil, Rate{}
-		}
-	}
-	forCalls := func(name string) *requestClass {
-		return &requestClass{name: name, policy: callPolicy, breaker: breaker.New[flight.Key](o.BreakAfter), refusedWhenOpen: true, limiter: limiter, slots: slots}
-	}
-	metadata, credentials := forCalls("metadata"), forCalls("credentials")
-	if rate := p.CredentialsRate; rate != (Rate{}) {
-		credentials.limiter, credentials.slots = rate.newLimiter(0), pace.NewSlots(rate.InFlight)
-	}
+	metadata, credentials := forCalls("metadata", limits.metadata), forCalls("credentials", limits.credentials)
 
 	forPolls := func(name string, policy retry.Policy) *requestClass {
-		return &requestClass{name: name, policy: policy, breaker: metadata.breaker, limiter: pollLimiter, priority: pace.Poll}
+		return &requestClass{name: name, policy: policy, breaker: metadata.breaker, limiter: limits.polls, priority: pace.Poll}
 	}
 	classes := requestClasses{
 		metadata:    metadata,
 		credentials: credentials,
-		urgent:      &requestClass{name: "urgent", policy: callPolicy, breaker: metadata.breaker, limiter: pollLimiter, priority: pace.Urgent},
+		urgent:      &requestClass{name: "urgent", policy: callPolicy, breaker: metadata.breaker, limiter: limits.polls, priority: pace.Urgent},
 		token:       forPolls("token", retry.Policy{Hedge: hedge}),
 		longPoll:    forPolls("long poll", retry.Policy{MaxAttempts: 1}),
 		vouch:       forPolls("vouch", retry.Policy{Hedge: hedge, MaxAttempts: 2}),
@@ -91,20 +76,16 @@ func (c *Client) newRequestClasses() requestClasses {
 // newPollClass returns the class for one feed's polls. They ignore Options.Retry,
 // because nothing may slow them down.
 func (c *Client) newPollClass(interval time.Duration) *requestClass {
-	token := c.classes.token
+	token := c.classes.token // Polls depend on token requests, and have the same policy and limiter.
 	return &requestClass{
 		name: "poll", policy: token.policy, pollInterval: interval,
 		breaker: c.classes.metadata.breaker, limiter: token.limiter, priority: pace.Poll,
 	}
 }
 
-// isUrgentPoll reports whether the class polls as often as only a preemption feed does.
-func (class *requestClass) isUrgentPoll() bool {
+// isPreemptionPoll reports whether the class polls as often as only a preemption feed does.
+func (class *requestClass) isPreemptionPoll() bool {
 	return class.pollInterval > 0 && class.pollInterval <= recoveryInterval
-}
-
-func (r Rate) newLimiter(reserve int) *pace.Limiter {
-	return pace.NewLimiter(pace.Config{Requests: r.Requests, Per: r.Per, Reserve: reserve, OnlyAfter429: r.Optional})
 }
 
 // usualLatency is how long the class's requests have lately taken. Each class has

@@ -88,7 +88,7 @@ func (f *fetch) untilMayRepeat(interval time.Duration) time.Duration {
 		return 0
 	case errors.Is(r.Cause, ErrThrottled):
 		return wait
-	case f.conn.client.budget.Spend(f.conn.class.isUrgentPoll()):
+	case f.conn.client.budget.Spend(f.conn.class.isPreemptionPoll()):
 		return 0
 	}
 	return wait

@@ -35,12 +35,12 @@ func (conn *Conn) sessionToken(ctx context.Context) (*session.Token, error) {
 		return token, nil
 	}
 	// The token request retries without limit, because polls wait for it too. So a
-	// caller with a limit counts each of its failures as an attempt.
-	countsAsAttempt := func(r flight.Request) bool {
+	// caller with a limit stops waiting at each of its failures, which uses up an attempt.
+	stopWaiting := func(r flight.Request) bool {
 		return conn.class.policy.MaxAttempts > 0 && r.NextAttemptAt.After(time.Now()) && r.Cause != nil
 	}
 	err := retry.PauseHedge(ctx, func() (err error) {
-		token, err = typed[*session.Token](conn.doNested(ctx, open, countsAsAttempt))
+		token, err = typed[*session.Token](conn.doNested(ctx, open, stopWaiting))
 		return err
 	})
 	return token, err

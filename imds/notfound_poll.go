@@ -26,7 +26,7 @@ const (
 type notFoundVerdict struct {
 	hidden      error     // why a 404 cannot be trusted, or nil
 	hiddenSince time.Time // when the path was first found hidden
-	assumed     bool      // the path could not be read, which is no reason to doubt a feed
+	assumed     bool      // the check itself failed, so the 404 is believed unconfirmed
 }
 
 // pollChecking404 polls a feed, and decides whether a 404 means "no event".

@@ -21,7 +21,7 @@ func (c *Client) SSHKeys(ctx context.Context) ([]string, error) {
 		if c.provider.SSHKeys != nil {
 			service = c.readSSHKeys
 		}
-		local := withCheck(c.provider.Local.SSHKeys, checkSSHKeys)
+		local := validated(c.provider.Local.SSHKeys, checkSSHKeys)
 		keys, err := typed[[]string](c.localOrService(ctx, c.newWaiter(ctx), c.newSources(op, asWork(service), asWork(local))))
 		return slices.Clone(keys), err
 	})
@@ -29,7 +29,7 @@ func (c *Client) SSHKeys(ctx context.Context) ([]string, error) {
 
 // readSSHKeys treats no keys as it does a 404, because that is what providers make of one.
 func (c *Client) readSSHKeys(ctx context.Context, conn *Conn) ([]string, error) {
-	keys, err := withCheck(c.provider.SSHKeys, checkSSHKeys)(ctx, conn)
+	keys, err := validated(c.provider.SSHKeys, checkSSHKeys)(ctx, conn)
 	if err == nil && len(keys) == 0 || errors.Is(err, ErrNotFound) {
 		err = cmp.Or(conn.checkForProxy(ctx), err)
 	}

@@ -24,8 +24,8 @@ func (c *Client) newTagsCache() *cachedValue[Tags] {
 	return &cachedValue[Tags]{
 		client: c, op: "tags", lifetime: c.options.Cache.Tags, optional: true,
 		freshness: func(t *Tags) *Freshness { return &t.Freshness },
-		service:   withNotFoundCheck(withCheck(c.provider.Tags, checkTags)),
-		local:     withCheck(c.provider.Local.Tags, checkTags),
+		service:   withNotFoundCheck(validated(c.provider.Tags, checkTags)),
+		local:     validated(c.provider.Local.Tags, checkTags),
 	}
 }
 

@@ -11,8 +11,8 @@ import (
 func (c *Client) UserData(ctx context.Context) ([]byte, error) {
 	const op = "user_data"
 	return runUncached(ctx, c, op, func(ctx context.Context) ([]byte, error) {
-		service := withNotFoundCheck(withCheck(c.provider.UserData, checkUserData))
-		local := withCheck(c.provider.Local.UserData, checkUserData)
+		service := withNotFoundCheck(validated(c.provider.UserData, checkUserData))
+		local := validated(c.provider.Local.UserData, checkUserData)
 		data, err := typed[[]byte](c.localOrService(ctx, c.newWaiter(ctx), c.newSources(op, asWork(service), asWork(local))))
 		return slices.Clone(data), err
 	})

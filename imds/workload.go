@@ -95,7 +95,7 @@ func planWorkload(p Provider, o Options) (WorkloadHealth, error) {
 func newStandalone(p Provider, o Options) *Client {
 	w := p.Workload
 	platform := Provider{Cloud: p.Cloud, Rate: p.Rate}
-	platform.Instance = withCheck(w.Instance, func(in Instance) (Instance, error) {
+	platform.Instance = validated(w.Instance, func(in Instance) (Instance, error) {
 		in.Platform = w.Platform
 		return in, nil
 	})

@@ -74,8 +74,8 @@ func (f *Feed[E]) pollLoop(p *poller) {
 	}
 }
 
-// poll has no deadline. Its oldest request lives for as long as the service takes,
-// as Azure's first one must, while newer ones look for a recovery. The poller's
+// poll has no deadline. Its first attempt stays open for as long as the service takes,
+// which on Azure can be minutes, while hedges look for a recovery. The poller's
 // timer tells the watchers if that takes too long.
 func (f *Feed[E]) poll(p *poller) error {
 	return f.spec.Poll(p.ctx, func(cause error) {

@@ -111,13 +111,13 @@ func (w *Watcher[E]) Next(repeat bool) (u Update[E], news bool) {
 	u.Absent = true
 	mayBeAbsent := true
 	for _, f := range w.feeds {
-		state, h := f.stateLocked(), known
+		state, feedStatus := f.stateLocked(), known
 		if state.Unheard {
-			h = unheard
+			feedStatus = unheard
 		} else if state.Err != nil {
-			h = blind
+			feedStatus = blind
 		}
-		u.Feeds, statuses = append(u.Feeds, state), append(statuses, h)
+		u.Feeds, statuses = append(u.Feeds, state), append(statuses, feedStatus)
 		u.Absent = u.Absent && f.poller.absent && errors.Is(f.err, errors.ErrUnsupported) // Any read since may say otherwise.
 		mayBeAbsent = mayBeAbsent && !f.poller.unsupportedSince.IsZero()
 		pending = append(pending, w.visibleLocked(f, f.events)...)
