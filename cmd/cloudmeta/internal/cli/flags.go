@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"errors"
 	"slices"
 	"strings"
 	"time"
@@ -96,12 +95,9 @@ type duration struct {
 }
 
 func (d *duration) Set(text string) error {
-	value, err := time.ParseDuration(strings.TrimSpace(text))
-	switch {
-	case err != nil:
-		return errors.New("want a number with a unit, such as 500ms, 30s, 15m or 2h")
-	case value < 0:
-		return errors.New("must not be negative")
+	value, err := term.ParseDuration(text)
+	if err != nil {
+		return err
 	}
 	d.value, d.given = value, true
 	return nil

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/failure"
+	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/term"
 	"github.com/cloudmeta/cloudmeta/imds/imdstest"
 )
 
@@ -125,8 +126,8 @@ func parseSpec(text string, setters map[string]func(string) error) (head string,
 
 func durationInto(d *time.Duration) func(string) error {
 	return func(text string) (err error) {
-		if *d, err = time.ParseDuration(text); err != nil || *d < 0 {
-			return failure.Usage("write one as 500ms, 30s or 2m", "%q is not a duration", text)
+		if *d, err = term.ParseDuration(text); err != nil {
+			return failure.Usage("write one as 500ms, 30s, 2m or 1d", "%q is not a duration", text)
 		}
 		return nil
 	}
