@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"syscall"
 	"testing"
@@ -87,7 +88,7 @@ func TestMistypedInput(t *testing.T) {
 			"doctor --config-drive no-such":                "does not exist",
 			"tags --provider gcp --source drive":           "only OpenStack",
 			"tags --source http --config-drive x":          "would not read",
-			"network -o env":                               "choose from text, json",
+			"ssh-keys -o env":                              "choose from text, json",
 			"instance -o yaml":                             "choose from text, json, env",
 			"get":                                          "needs a path",
 			"get /a/../b":                                  `".."`,
@@ -131,7 +132,8 @@ func TestMistypedInput(t *testing.T) {
 func TestHelp(t *testing.T) {
 	on(t, "every command", "aws", func(_ *testing.T, n *node) {
 		n.run("").exits(0).fits80Columns().says("doctor", "demo")
-		n.run("--version").exits(0).says("cloudmeta version")
+		n.run("version").exits(0).prints(n.run("--version").exits(0).says("cloudmeta version").stdout)
+		n.run("version -o json").exits(0).has("version", release()).has("os", runtime.GOOS)
 		n.run("completion bash").exits(0).says("__start_cloudmeta")
 		n.run("__complete instance --provider", "").exits(0).says("openstack")
 		commands := []string{"check events", "check reachable"}
@@ -212,6 +214,7 @@ func TestTimeout(t *testing.T) {
 		n.run("get /computeMetadata/v1/instance/id").exits(5)
 		n.run("get /computeMetadata/v1/instance/id --timeout 1m").exits(0)
 		n.run("get /computeMetadata/v1/instance/id --timeout 0").exits(0)
+		n.run("watch --timeout 0.001d3.6s").exits(0).lasts(90 * time.Second)
 	})
 }
 

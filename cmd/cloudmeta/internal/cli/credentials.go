@@ -26,18 +26,23 @@ func addCredentialFlags(cmd *cobra.Command, o *imds.CredentialsOptions) {
 func (a *app) credentialsCommand() *cobra.Command {
 	var options imds.CredentialsOptions
 	var reveal bool
+	var only string // the field that was asked for, if one was
+	names := fieldNames(credentialFields(imds.Credentials{}, imds.Secret.Reveal))
 	cmd := &cobra.Command{
-		Use:   "credentials",
+		Use:   "credentials [FIELD]",
 		Short: "Print the machine's role or identity, and its expiry",
 		Long: `Fetch the credentials of the machine's role, managed identity or service
 account, and print whose they are and when they expire. Secrets are printed only
 with --reveal, or with -o credential-process, which is for AWS profiles.
 
 In a container or a serverless app, --workload gives the identity that the
-platform has given it, and never the machine's.`,
+platform has given it, and never the machine's.
+
+` + term.Wrap("Fields: "+strings.Join(names, ", ")+". Asking for one that these credentials lack exits 3, "+
+			"and asking for a secret without --reveal exits 2.", 0),
 		Example: `  cloudmeta credentials
   cloudmeta credentials --workload
-  cloudmeta credentials --scope https://vault.azure.net --reveal -o json
+  token=$(cloudmeta credentials access_token --reveal)
 
   # in ~/.aws/config
   credential_process = cloudmeta credentials -o credential-process`,
@@ -53,14 +58,31 @@ platform has given it, and never the machine's.`,
 			if err != nil {
 				return err
 			}
-			if a.output == formatCredentialProcess {
+			switch {
+			case only != "":
+				f := fieldNamed(credentialFields(creds, imds.Secret.Reveal), only)
+				if f.value == "" {
+					return absent(c.Cloud(), only)
+				}
+				a.printField(f, field{"stale", creds.Stale})
+			case a.output == formatCredentialProcess:
 				a.printCredentialProcess(creds)
-			} else {
+			default:
 				a.printCredentials(creds, reveal)
 			}
 			a.noteStale(creds.Freshness)
 			return nil
 		}),
+	}
+	takeField(cmd, names, &only)
+	cmd.PreRunE = func(*cobra.Command, []string) error {
+		switch {
+		case only != "" && strings.EqualFold(strings.TrimSpace(a.output), formatCredentialProcess):
+			return failure.Usage("leave one of them out", "-o credential-process prints every field, and so takes none")
+		case isSecretField(only) && !reveal:
+			return failure.Usage("add --reveal to print it", "%s is a secret", only)
+		}
+		return nil
 	}
 	addCredentialFlags(cmd, &options)
 	cmd.Flags().BoolVar(&reveal, "reveal", false, "print the secrets too")
@@ -73,6 +95,21 @@ func (a *app) noteOverlookedWorkload(c *imds.Client) {
 	}
 }
 
+// credentialFields lists the fields, with each secret as show writes it.
+func credentialFields(c imds.Credentials, show func(imds.Secret) string) []field {
+	return []field{
+		{"identity", c.Identity}, {"platform", c.Platform}, {"access_key_id", c.AccessKeyID},
+		{"secret_access_key", show(c.SecretAccessKey)}, {"session_token", show(c.SessionToken)}, {"access_token", show(c.AccessToken)},
+		{"expires", string(formatTime(c.Expires))}, {"stale", c.Stale},
+	}
+}
+
+// isSecretField asks credentialFields, so that a new secret cannot be overlooked.
+func isSecretField(name string) bool {
+	const mark = "secret"
+	return slices.Contains(credentialFields(imds.Credentials{}, func(imds.Secret) string { return mark }), field{name, mark})
+}
+
 func (a *app) printCredentials(c imds.Credentials, reveal bool) {
 	secret := func(s imds.Secret) string {
 		switch {
@@ -83,17 +120,16 @@ func (a *app) printCredentials(c imds.Credentials, reveal bool) {
 		}
 		return "(hidden; --reveal shows it)"
 	}
-	fields := []field{
-		{"identity", c.Identity}, {"platform", c.Platform}, {"access_key_id", c.AccessKeyID}, {"secret_access_key", secret(c.SecretAccessKey)},
-		{"session_token", secret(c.SessionToken)}, {"access_token", secret(c.AccessToken)},
-	}
+	fields := credentialFields(c, secret)
 	if a.wantsJSON() {
-		a.printJSON(fieldsToJSON(append(fields, field{"expires", formatTime(c.Expires)}, field{"stale", c.Stale})))
+		a.printJSON(fieldsToJSON(fields))
 		return
 	}
 	var rows [][]string
-	for _, f := range slices.DeleteFunc(fields, func(f field) bool { return f.value == "" }) {
-		rows = append(rows, []string{f.name, fmt.Sprint(f.value)})
+	for _, f := range fields {
+		if f.value != "" && f.name != "expires" && f.name != "stale" {
+			rows = append(rows, []string{f.name, fmt.Sprint(f.value)})
+		}
 	}
 	a.printTable(append(rows, []string{"expires", fmt.Sprintf("%s (%s)", formatTime(c.Expires), term.Relative(c.Expires))}))
 }
@@ -115,43 +151,4 @@ func (a *app) printCredentialProcess(c imds.Credentials) {
 		SessionToken    string
 		Expiration      timestamp
 	}{1, c.AccessKeyID, c.SecretAccessKey.Reveal(), c.SessionToken.Reveal(), formatTime(c.Expires)})
-}
-
-func (a *app) attestCommand() *cobra.Command {
-	var options imds.AttestOptions
-	var document bool
-	cmd := &cobra.Command{
-		Use:   "attest",
-		Short: "Print the machine's identity, signed by the cloud",
-		Long: `Print the cloud's signature over the machine's identity: base64 on AWS and
-Azure, a JWT on GCP. It is not verified here. Treat it as a secret, since
-whoever holds it can pose as the machine.`,
-		Example: `  cloudmeta attest --audience https://vault.example.com   # GCP
-  cloudmeta attest --nonce 1234567890                     # Azure
-  cloudmeta attest --format rsa2048 -o json               # AWS`,
-		RunE: a.runWithClient(commandSpec{}, func(ctx context.Context, c *imds.Client, _ []string) error {
-			signed, err := c.Attest(ctx, &options)
-			switch {
-			case err != nil:
-				return err
-			case document && len(signed.Document) == 0:
-				return &failure.Failure{Kind: "unsupported", Message: fmt.Sprintf("on %s the signature contains the document", c.Cloud()), Hint: "leave out --document"}
-			case a.wantsJSON():
-				a.printJSON(fieldsToJSON([]field{{"format", signed.Format}, {"document", string(signed.Document)}, {"signature", signed.Signature.Reveal()}}))
-			case document:
-				a.printBytes(signed.Document)
-			default:
-				a.stdout.printf("%s\n", term.EscapeLines(strings.TrimSpace(signed.Signature.Reveal())))
-			}
-			return nil
-		}),
-	}
-	flags := cmd.Flags()
-	flags.StringVar(&options.Audience, "audience", "", "GCP, required: the `URI` of whom the token is for")
-	flags.StringVar(&options.ServiceAccount, "service-account", "", "GCP: choose the account by its `email`")
-	flags.StringVar(&options.Nonce, "nonce", "", "Azure: `text` to sign, up to 32 letters and digits")
-	flags.StringVar(&options.Format, "format", "", "AWS: the `kind`: signature (default), pkcs7 or rsa2048")
-	flags.BoolVar(&document, "document", false, "AWS: write the bytes that were signed instead")
-	completeFlag(cmd, "format", "signature", "pkcs7", "rsa2048")
-	return cmd
 }

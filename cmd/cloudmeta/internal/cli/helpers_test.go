@@ -20,6 +20,9 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/cloudmeta/cloudmeta"
+	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/catalog"
+	"github.com/cloudmeta/cloudmeta/imds"
 	"github.com/cloudmeta/cloudmeta/imds/imdstest"
 	"github.com/cloudmeta/cloudmeta/internal/testbed"
 )
@@ -44,6 +47,20 @@ var firmware = map[string]struct{ file, value string }{
 	"azure":     {file: "chassis_asset_tag", value: "7783-7084-3265-9085-8269-3286-77"},
 	"gcp":       {file: "product_name", value: "Google Compute Engine"},
 	"openstack": {file: "product_name", value: "OpenStack Nova"},
+
+	"alibaba":      {file: "product_name", value: "Alibaba Cloud ECS"},
+	"digitalocean": {file: "sys_vendor", value: "DigitalOcean"},
+	"hetzner":      {file: "sys_vendor", value: "Hetzner"},
+	"oracle":       {file: "chassis_asset_tag", value: "OracleCloud.com"},
+	"tencent":      {file: "sys_vendor", value: "Tencent Cloud"},
+}
+
+// newServer returns a cloud's own emulator, or else one that serves its sample.
+func newServer(cloud string) *imdstest.Server {
+	if own := servers[cloud]; own != nil {
+		return own()
+	}
+	return imdstest.NewTable(catalog.Catalog(cloudmeta.Providers()).Provider(imds.Cloud(cloud)).About.Sample)
 }
 
 // A node is an emulated machine on which the command runs.
@@ -59,7 +76,7 @@ type node struct {
 func on(t *testing.T, name, cloud string, test func(t *testing.T, n *node)) {
 	t.Run(name, func(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
-			n := &node{Server: servers[cloud](), t: t, ctx: t.Context(), host: fstest.MapFS{}}
+			n := &node{Server: newServer(cloud), t: t, ctx: t.Context(), host: fstest.MapFS{}}
 			n.host["sys/class/dmi/id/"+firmware[cloud].file] = &fstest.MapFile{Data: []byte(firmware[cloud].value)}
 			n.sys = System{Transport: n.Server, Host: n.host}
 			defer n.Close()

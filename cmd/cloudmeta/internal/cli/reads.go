@@ -1,105 +1,15 @@
 package cli
 
 import (
-	"cmp"
 	"context"
-	"maps"
-	"net/netip"
-	"slices"
-	"strconv"
 
 	"github.com/spf13/cobra"
 
 	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/catalog"
-	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/failure"
 	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/term"
 	"github.com/cloudmeta/cloudmeta/imds"
 	"github.com/cloudmeta/cloudmeta/openstack"
 )
-
-func (a *app) networkCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:   "network",
-		Short: "Print the machine's IP addresses",
-		Long: `Print the machine's IP addresses, in the cloud's own order. If only some can be
-read, they are printed and the command fails.`,
-		Example: `  cloudmeta network
-  cloudmeta network -o json | jq -r '.addresses[] | select(.public).ip'`,
-		RunE: a.runWithClient(commandSpec{}, func(ctx context.Context, c *imds.Client, _ []string) error {
-			network, err := c.Network(ctx)
-			if err != nil && len(network.Addresses) == 0 {
-				return err
-			}
-			if a.wantsJSON() {
-				a.printJSON(newNetworkJSON(network, err))
-			} else {
-				rows := [][]string{{"ADDRESS", "KIND", "INTERFACE", "MAC"}}
-				for _, address := range network.Addresses {
-					kind := "private"
-					if address.Public {
-						kind = "public"
-					} else if address.Primary {
-						kind = "primary"
-					}
-					rows = append(rows, []string{address.IP.String(), kind, strconv.Itoa(address.Interface), cmp.Or(address.MAC, "-")})
-				}
-				a.printTable(rows)
-			}
-			a.noteStale(network.Freshness)
-			return a.failIfPartial(err)
-		}),
-	}
-}
-
-type networkJSON struct {
-	Addresses []addressJSON `json:"addresses"`
-	Stale     bool          `json:"stale"`
-	errorJSON
-}
-
-type addressJSON struct {
-	IP        netip.Addr `json:"ip"`
-	Public    bool       `json:"public"`
-	Primary   bool       `json:"primary"`
-	Interface int        `json:"interface"`
-	MAC       string     `json:"mac,omitempty"`
-}
-
-func newNetworkJSON(n imds.Network, err error) networkJSON {
-	out := networkJSON{[]addressJSON{}, n.Stale, errorJSON{failure.Of(err)}}
-	for _, a := range n.Addresses {
-		out.Addresses = append(out.Addresses, addressJSON{a.IP, a.Public, a.Primary, a.Interface, a.MAC})
-	}
-	return out
-}
-
-func (a *app) tagsCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:   "tags",
-		Short: "Print the machine's tags",
-		Long: `Print the machine's tags as KEY=VALUE lines: on GCP its custom metadata, and on
-OpenStack its properties. AWS hides tags unless access to them is switched on.`,
-		Example: `  cloudmeta tags -o json | jq -r .tags.team`,
-		RunE: a.runWithClient(commandSpec{}, func(ctx context.Context, c *imds.Client, _ []string) error {
-			tags, err := c.Tags(ctx)
-			if err != nil {
-				return err
-			}
-			if a.wantsJSON() {
-				a.printJSON(struct {
-					Tags  map[string]string `json:"tags"`
-					Stale bool              `json:"stale"`
-				}{tags.Values, tags.Stale})
-			} else {
-				for _, key := range slices.Sorted(maps.Keys(tags.Values)) {
-					a.stdout.printf("%s\n", term.Escape(key+"="+tags.Values[key]))
-				}
-			}
-			a.noteStale(tags.Freshness)
-			return nil
-		}),
-	}
-}
 
 func (a *app) sshKeysCommand() *cobra.Command {
 	return &cobra.Command{

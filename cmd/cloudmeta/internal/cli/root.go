@@ -2,8 +2,6 @@ package cli
 
 import (
 	"fmt"
-	"runtime"
-	"runtime/debug"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -57,7 +55,7 @@ func (a *app) rootCommand() *cobra.Command {
 	group("Read", a.instanceCommand(), a.networkCommand(), a.tagsCommand(), a.sshKeysCommand(), a.userDataCommand(),
 		a.credentialsCommand(), a.attestCommand(), a.getCommand(), a.detectCommand(), a.waitCommand())
 	group("Interruptions", a.eventsCommand(), a.watchCommand(), a.runCommand(), a.approveCommand(), a.checkCommand())
-	group("Diagnose", a.doctorCommand(), a.probeCommand())
+	group("Diagnose", a.doctorCommand(), a.probeCommand(), a.versionCommand())
 	group("Try without a cloud", a.demoCommand(), a.emulateCommand())
 
 	// Cobra's help and completion commands would exit 0 for a mistyped argument.
@@ -77,14 +75,6 @@ func (a *app) rootCommand() *cobra.Command {
 		}
 	}
 	return root
-}
-
-func version() string {
-	release := "(unknown)"
-	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
-		release = info.Main.Version
-	}
-	return fmt.Sprintf("%s %s %s/%s", release, runtime.Version(), runtime.GOOS, runtime.GOARCH)
 }
 
 // needSubcommand is the RunE of a command that only groups others. It is reached
