@@ -10,6 +10,14 @@ func about() imds.About {
 		PrivateDirs:  []string{"/security-credentials/", "/macs/", "/tags/instance/"},
 		TokenName:    "IMDSv2",
 		TokenRequest: "PUT /latest/api/token",
+		Tree: []string{
+			"/latest/meta-data/", "/latest/dynamic/", "/latest/user-data",
+			"!/latest/user-data",
+			"!/latest/meta-data/iam/security-credentials/*",
+			"!/latest/meta-data/identity-credentials/*/security-credentials/*",
+			"!/latest/dynamic/instance-identity/signature", "!/latest/dynamic/instance-identity/pkcs7",
+			"!/latest/dynamic/instance-identity/rsa2048", "!/latest/dynamic/instance-identity/dsa2048",
+		},
 		Advice: map[string]imds.Advice{
 			"connect_timeout": {
 				Cause: "Likely a firewall or network policy drops the packets. EC2 also drops them past 1,024 a second, DNS included.",

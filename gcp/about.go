@@ -2,6 +2,7 @@ package gcp
 
 import (
 	"cmp"
+	"strings"
 
 	"github.com/cloudmeta/cloudmeta/imds"
 )
@@ -12,6 +13,7 @@ func about() imds.About {
 		Aliases:     []string{"gce"},
 		SamplePath:  "/computeMetadata/v1/instance/id",
 		PrivateDirs: []string{"/service-accounts/"},
+		Tree:        tree(),
 		Advice: map[string]imds.Advice{
 			"no_identity": {
 				Cause: "No service account is attached, or not the one that was named.",
@@ -27,6 +29,24 @@ func about() imds.About {
 		},
 		OTelAttributes: otelAttributes,
 	}
+}
+
+// tree uses the service's own recursive read. Unlike a walk, it mints no token, and
+// does not count as the read of maintenance-event that turns on migration warnings.
+func tree() []string {
+	const root = "/computeMetadata/v1/"
+	entries := []string{
+		root + "?recursive=true&alt=json",
+		"!" + root + "instance/service-accounts/*/token", "!" + root + "instance/service-accounts/*/identity",
+		"!" + root + "instance/credentials", "!" + root + "instance/workload-identities", "!" + root + "instance/gce-workload-certificates",
+	}
+	// These attributes are user data under its several names. On GKE, kube-env holds the
+	// key with which the kubelet joins its cluster.
+	for name := range strings.FieldsSeq(`user-data kube-env startup-script shutdown-script
+		windows-startup-script-ps1 windows-startup-script-cmd windows-startup-script-bat`) {
+		entries = append(entries, "!"+root+"*/attributes/"+name)
+	}
+	return entries
 }
 
 func otelAttributes(in imds.Instance) map[string]string {

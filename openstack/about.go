@@ -3,9 +3,18 @@ package openstack
 import "github.com/cloudmeta/cloudmeta/imds"
 
 func about() imds.About {
+	const dir = "/openstack/latest/"
 	return imds.About{
 		Name:       "OpenStack",
 		SamplePath: "/openstack/latest/meta_data.json",
+		Tree: []string{
+			// The files are named one by one, because a config drive has no listing to read.
+			dir + "meta_data.json", dir + "network_data.json", dir + "user_data", dir + "password",
+			dir + "vendor_data.json", dir + "vendor_data2.json", "/latest/meta-data/", "/latest/user-data",
+			"!" + dir + "meta_data.json/admin_pass", "!" + dir + "meta_data.json/meta/admin_pass", "!" + dir + "meta_data.json/random_seed",
+			"!" + dir + "user_data", "!" + dir + "password", "!/latest/user-data",
+			"!" + dir + "vendor_data.json", "!" + dir + "vendor_data2.json", // An operator may put secrets in these.
+		},
 		Advice: map[string]imds.Advice{
 			"connect_timeout": {
 				Cause: "Likely a firewall or network policy drops the packets. A network with no router may have no metadata service.",

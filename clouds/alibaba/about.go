@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/cloudmeta/cloudmeta/clouds/internal/ec2style"
 	"github.com/cloudmeta/cloudmeta/imds"
 )
 
@@ -19,6 +20,10 @@ func about() imds.About {
 		OTelAttributes: func(in imds.Instance) map[string]string {
 			return map[string]string{"cloud.platform": "alibaba_cloud_ecs", "host.image.id": in.Image}
 		},
+		Tree: []string{
+			"/latest/meta-data/", "/latest/dynamic/", "/latest/user-data", "!/latest/user-data",
+			"!/latest/meta-data/ram/security-credentials/*", "!/latest/meta-data/all", "!/latest/dynamic/instance-identity/pkcs7",
+		},
 		Sample: sample(),
 	}
 }
@@ -27,7 +32,7 @@ func sample() imds.Sample {
 	const meta, nic = "/latest/meta-data/", "/latest/meta-data/network/interfaces/macs/"
 	return imds.Sample{
 		Header: http.Header{"X-Aliyun-Ecs-Metadata-Token": {"sample-token"}},
-		Paths: map[string]string{
+		Paths: ec2style.WithListings("/latest/", map[string]string{
 			"PUT /latest/api/token": "sample-token",
 			"/latest/dynamic/instance-identity/document": `{"instance-id":"i-bp1example0000000001","instance-type":"ecs.g7.large",` +
 				`"image-id":"aliyun_3_x64.vhd","region-id":"cn-hangzhou","zone-id":"cn-hangzhou-i","owner-account-id":"1234567890123456"}`,
@@ -45,7 +50,7 @@ func sample() imds.Sample {
 			meta + "public-keys/":                        "deploy/",
 			meta + "public-keys/deploy/openssh-key":      "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA deploy",
 			meta + "ram/security-credentials/":           "node-role",
-		},
+		}),
 		Credentials: map[string]func(string, time.Time) string{
 			meta + "ram/security-credentials/node-role": func(secret string, expires time.Time) string {
 				const format = `{"Code":"Success","AccessKeyId":"STS.sample","AccessKeySecret":%q,"SecurityToken":"sample-sts","Expiration":%q}`

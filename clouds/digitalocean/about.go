@@ -7,7 +7,12 @@ import (
 )
 
 func about() imds.About {
-	return imds.About{Name: "DigitalOcean", SamplePath: "/metadata/v1/id", Sample: sample()}
+	return imds.About{
+		Name:       "DigitalOcean",
+		SamplePath: "/metadata/v1/id",
+		Tree:       []string{"/metadata/v1.json", "!/metadata/v1.json/auth_key", "!/metadata/v1.json/user_data", "!/metadata/v1.json/vendor_data"},
+		Sample:     sample(),
+	}
 }
 
 func sample() imds.Sample {
@@ -29,7 +34,7 @@ func sample() imds.Sample {
 }
 
 const sampleDocument = `{
-  "droplet_id": 123456789, "hostname": "web-1", "region": "ams3", "tags": ["web"],
+  "droplet_id": 123456789, "hostname": "web-1", "region": "ams3", "tags": ["web"], "auth_key": "sample-auth-key",
   "user_data": "#cloud-config\n", "public_keys": ["ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA deploy"],
   "interfaces": {
     "public": [{

@@ -3,12 +3,19 @@ package hetzner
 import "github.com/cloudmeta/cloudmeta/imds"
 
 func about() imds.About {
+	const meta = "/hetzner/v1/metadata/"
 	return imds.About{
 		Name:       "Hetzner",
 		Aliases:    []string{"hcloud"},
 		SamplePath: "/hetzner/v1/metadata/instance-id",
 		OTelAttributes: func(imds.Instance) map[string]string {
 			return map[string]string{"cloud.platform": "hetzner.cloud_server"}
+		},
+		Tree: []string{
+			// There is no listing. The whole document is YAML, and its vendor data can hold secrets.
+			meta + "instance-id", meta + "hostname", meta + "region", meta + "availability-zone", meta + "public-ipv4",
+			meta + "public-keys", meta + "private-networks", meta + "network-config",
+			"/hetzner/v1/userdata", "!/hetzner/v1/userdata",
 		},
 		Sample: sample(),
 	}

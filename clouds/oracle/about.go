@@ -15,6 +15,11 @@ func about() imds.About {
 		OTelAttributes: func(in imds.Instance) map[string]string {
 			return map[string]string{"cloud.platform": "oracle_cloud_compute", "host.image.id": in.Image}
 		},
+		Tree: []string{
+			"/opc/v2/instance/", "/opc/v2/vnics/",
+			"/opc/v2/identity/cert.pem", "/opc/v2/identity/intermediate.pem", "/opc/v2/identity/key.pem",
+			"!/opc/v2/identity", "!/opc/v2/instance/metadata/user_data",
+		},
 		Sample: sample(),
 	}
 }
@@ -22,7 +27,13 @@ func about() imds.About {
 func sample() imds.Sample {
 	return imds.Sample{
 		Header: http.Header{"Authorization": {"Bearer Oracle"}},
-		Paths:  map[string]string{"/opc/v2/instance/": sampleDocument, "/opc/v2/vnics/": sampleInterfaces},
+		Paths: map[string]string{
+			"/opc/v2/instance/":                 sampleDocument,
+			"/opc/v2/vnics/":                    sampleInterfaces,
+			"/opc/v2/identity/cert.pem":         "sample-certificate",
+			"/opc/v2/identity/intermediate.pem": "sample-intermediate",
+			"/opc/v2/identity/key.pem":          "sample-private-key",
+		},
 	}
 }
 

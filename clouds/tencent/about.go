@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/cloudmeta/cloudmeta/clouds/internal/ec2style"
 	"github.com/cloudmeta/cloudmeta/imds"
 )
 
@@ -16,6 +17,10 @@ func about() imds.About {
 		OTelAttributes: func(in imds.Instance) map[string]string {
 			return map[string]string{"cloud.platform": "tencent_cloud_cvm", "host.image.id": in.Image}
 		},
+		Tree: []string{
+			"/latest/meta-data/", "/latest/user-data",
+			"!/latest/user-data", "!/latest/meta-data/cam/*/*", // Every directory under cam holds roles' keys.
+		},
 		Sample: sample(),
 	}
 }
@@ -23,7 +28,7 @@ func about() imds.About {
 func sample() imds.Sample {
 	const meta, nic = "/latest/meta-data/", "/latest/meta-data/network/interfaces/macs/52:54:00:AB:00:01/"
 	return imds.Sample{
-		Paths: map[string]string{
+		Paths: ec2style.WithListings("/latest/", map[string]string{
 			"/latest/user-data":                        "#cloud-config\n",
 			meta + "instance-id":                       "ins-0a1b2c3d",
 			meta + "instance-name":                     "web",
@@ -42,7 +47,7 @@ func sample() imds.Sample {
 			nic + "local-ipv4s/10.104.0.9/public-ipv4": "203.0.113.7",
 			meta + "public-keys/0/openssh-key":         "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA deploy",
 			meta + "cam/security-credentials/":         "node-role",
-		},
+		}),
 		Credentials: map[string]func(string, time.Time) string{
 			meta + "cam/security-credentials/node-role": func(secret string, expires time.Time) string {
 				const format = `{"Code":"Success","TmpSecretId":"AKIDsample","TmpSecretKey":%q,"Token":"sample-sts","ExpiredTime":%d,"Expiration":%q}`

@@ -185,6 +185,7 @@ func (a *aws) build(s *Server) files {
 		})
 	}
 	f.putInterfaces(m)
+	a.putIdentityCredentials(f, s)
 	a.putIdentityDocument(f, m)
 	f.putAWSEvents(s)
 	return f
@@ -246,6 +247,23 @@ func (f files) putInterfaces(m *Machine) {
 	// EC2 does not list them in device order, and a client must not rely on it.
 	slices.Reverse(listing)
 	f.put(root, listing...)
+}
+
+// putIdentityCredentials adds the keys that every instance has, with or without a
+// role. They carry no permissions.
+func (a *aws) putIdentityCredentials(f files, s *Server) {
+	const dir = awsMeta + "identity-credentials/ec2/"
+	launched := s.serviceTime(a.launched)
+	f[dir+"info"] = toJSON(object{"Code": "Success", "LastUpdated": rfc3339(launched), "AccountId": s.machine.Account})
+	f[dir+"security-credentials/ec2-instance"] = toJSON(object{
+		"Code":            "Success",
+		"LastUpdated":     rfc3339(launched),
+		"Type":            "AWS-HMAC",
+		"AccessKeyId":     "ASIAIMDSTESTINSTANCE",
+		"SecretAccessKey": "imdstest-instance-secret-key",
+		"Token":           "imdstest-instance-session-token",
+		"Expiration":      rfc3339(launched.Add(6 * time.Hour)),
+	})
 }
 
 func (a *aws) putIdentityDocument(f files, m *Machine) {

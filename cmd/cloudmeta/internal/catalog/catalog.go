@@ -55,10 +55,13 @@ func (c Catalog) Names() []string {
 func (c Catalog) Titles() []string {
 	var titles []string
 	for _, name := range c.Names() {
-		titles = append(titles, cmp.Or(c.Provider(imds.Cloud(name)).About.Name, name))
+		titles = append(titles, Title(c.Provider(imds.Cloud(name))))
 	}
 	return titles
 }
+
+// Title returns the name of a provider's cloud as prose spells it.
+func Title(p imds.Provider) string { return cmp.Or(p.About.Name, string(p.Cloud)) }
 
 // Or joins words into a list such as "a, b or c".
 func Or(words []string) string {

@@ -3,6 +3,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -154,7 +155,7 @@ func (a *app) run(s commandSpec, body func(ctx context.Context, args []string) e
 
 // runWithClient is like run, and also connects a client for body.
 func (a *app) runWithClient(s commandSpec, body func(ctx context.Context, c *imds.Client, args []string) error) func(*cobra.Command, []string) error {
-	s.timeout = defaultTimeout
+	s.timeout = cmp.Or(s.timeout, defaultTimeout)
 	return a.run(s, func(ctx context.Context, args []string) error {
 		c, err := a.connect(ctx, a.options())
 		if err != nil {

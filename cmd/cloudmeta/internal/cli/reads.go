@@ -51,27 +51,6 @@ format. They may be compressed. With no user data, exit 3.`,
 	}
 }
 
-func (a *app) getCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:   "get PATH",
-		Short: "Write the bytes at any path of the service",
-		Long: `Write the exact bytes at a path from the service's root, whatever the output
-format. The token, headers and API version are added; the path takes no query.`,
-		Example: `  cloudmeta get /latest/meta-data/ami-id                  # AWS
-  cloudmeta get /metadata/instance/compute/vmSize         # Azure
-  cloudmeta get /computeMetadata/v1/instance/cpu-platform # GCP
-  cloudmeta get /openstack/latest/vendor_data.json        # OpenStack`,
-		Args: wantArgs(1, 1, "a path"),
-		RunE: a.runWithClient(commandSpec{}, func(ctx context.Context, c *imds.Client, args []string) error {
-			data, err := c.Get(ctx, args[0])
-			if err == nil {
-				a.printBytes(data)
-			}
-			return err
-		}),
-	}
-}
-
 func (a *app) detectCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "detect",

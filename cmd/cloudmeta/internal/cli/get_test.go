@@ -1,0 +1,181 @@
+package cli
+
+import (
+	"net/url"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/cloudmeta/cloudmeta/imds/imdstest"
+)
+
+func TestGetWithAQuery(t *testing.T) {
+	on(t, "azure", "azure", func(_ *testing.T, n *node) {
+		n.run("get /metadata/instance?api-version=2021-02-01&format=json").exits(0).has("compute.priority", "Regular")
+		n.run("get /metadata/instance?api-version=2017-08-01").exits(0).has("compute.priority", nil).has("compute.name", "web_37")
+		n.run("get /metadata/identity/oauth2/token?api-version=2018-02-01&resource=https%3A%2F%2Fvault.azure.net").
+			exits(0).has("resource", "https://vault.azure.net")
+		n.run("get -r /metadata/instance/compute?api-version=2017-08-01").exits(0).has("priority", nil).has("name", "web_37")
+		n.run("get -r /metadata/instance?format=text").exits(6).prints("")
+	})
+	on(t, "gcp", "gcp", func(_ *testing.T, n *node) {
+		const dir = "/computeMetadata/v1/instance/attributes/"
+		n.Update(func(m *imdstest.Machine) {
+			m.Tags = map[string]string{"a": "plain", "a?b=c": "with a question mark", "50%25": "with a percent sign"}
+		})
+		n.run("get /computeMetadata/v1/instance/?recursive=true").exits(0).has("name", "web-1")
+		n.run("get " + dir + "a?alt=json").prints(`"plain"`)
+		n.run("get " + dir + "a?b=c").prints("with a question mark")
+		n.run("get " + dir + "50%25").prints("with a percent sign")
+		n.run("get -r --literal " + dir + "a?b=c").prints(`"with a question mark"` + "\n")
+		for _, absent := range []string{"a?", "a?b", "a?b=%zz", "a?b=d --literal"} {
+			n.run("get " + dir + absent).exits(3).prints("").complains("as part of the path").omits("GetQuery")
+		}
+		n.run("get -r " + dir + "a?b").exits(2).complains("--literal")
+		n.run("get --reveal " + dir + "a").exits(2)
+
+		n.inject(imdstest.Status(500), "a?b=c")
+		n.run("get " + dir + "a?b=c").exits(5).prints("") // and not the value of a
+	})
+}
+
+func FuzzSplitQuery(f *testing.F) {
+	for _, seed := range []string{"/a", "/a?b=c&d=%2F", "/a%?b", "?=&", "/a?b=c?d;e"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		path, query, err := splitQuery(text)
+		if err != nil {
+			return
+		}
+		assert.True(t, strings.HasPrefix(text, path) && !strings.Contains(path, "?"))
+		assert.Equal(t, path == text, len(query) == 0)
+		again, err := url.ParseQuery(query.Encode())
+		require.NoError(t, err)
+		assert.Equal(t, query, again)
+	})
+}
+
+func TestGetRecursiveOnEveryCloud(t *testing.T) {
+	for _, tt := range []struct {
+		cloud, dir, key string
+		want            any
+		secrets         []string // text that only --reveal prints
+		neverAsks       []string // parts of paths that are not requested without it
+	}{
+		{
+			cloud: "aws", dir: "/latest/meta-data", key: "placement.region", want: "eu-west-1",
+			secrets:   []string{"imdstest-secret-key", "imdstest-instance-secret-key", "#cloud-config", `"pkcs7"`, `"rsa2048"`, `"signature"`},
+			neverAsks: []string{"node-role", "ec2-instance", "user-data", "pkcs7"},
+		},
+		{
+			cloud: "azure", dir: "/metadata/instance/network/", key: "interface.0.macAddress", want: "000D3A11AA22",
+			secrets: []string{`"userData"`, `"signature"`}, neverAsks: []string{"attested", "identity"},
+		},
+		{
+			cloud: "gcp", dir: "/computeMetadata/v1/instance/network-interfaces", key: "0.ip", want: "10.0.0.7",
+			secrets: []string{"#cloud-config"}, neverAsks: []string{"token", "identity"},
+		},
+		{
+			cloud: "openstack", dir: "/openstack/latest/meta_data.json", key: "meta.team", want: "core",
+			secrets:   []string{`"random_seed"`, `"password"`, `"static"`, "#cloud-config"},
+			neverAsks: []string{"password", "vendor_data", "user"},
+		},
+		{
+			cloud: "alibaba", dir: "/latest/meta-data/tags", key: "instance.env", want: "prod",
+			secrets: []string{"imdstest-secret", "#cloud-config", `"pkcs7"`}, neverAsks: []string{"node-role", "user-data", "pkcs7"},
+		},
+		{
+			cloud: "tencent", dir: "/latest/meta-data/", key: "placement.zone", want: "ap-guangzhou-3",
+			secrets: []string{"imdstest-secret", "#cloud-config"}, neverAsks: []string{"node-role", "user-data"},
+		},
+		{cloud: "digitalocean", dir: "/metadata/v1.json", key: "region", want: "ams3", secrets: []string{"sample-auth-key", "#cloud-config"}},
+		{
+			cloud: "oracle", dir: "/opc/v2/instance/freeformTags", key: "env", want: "prod",
+			secrets: []string{"sample-private-key", `"user_data"`}, neverAsks: []string{"identity"},
+		},
+		{cloud: "hetzner", dir: "/hetzner/v1/metadata", key: "hostname", want: "web-1", secrets: []string{"#cloud-config"}, neverAsks: []string{"userdata"}},
+	} {
+		on(t, tt.cloud, tt.cloud, func(t *testing.T, n *node) {
+			n.run("get --recursive "+tt.dir).exits(0).has(tt.key, tt.want)
+			n.run("get -r /").exits(0).omits(tt.secrets...).complains("--reveal includes it")
+			for _, request := range n.Requests() {
+				for _, part := range tt.neverAsks {
+					assert.NotContains(t, request.Path, part)
+				}
+			}
+			n.run("get -r / --reveal -v").exits(0).says(tt.secrets...).omits("--reveal", " 429 ", "scheduledevents", "maintenance-event")
+
+			for _, effect := range []imdstest.Effect{imdstest.Status(500), imdstest.Status(404), imdstest.Empty(), imdstest.HTML()} {
+				remove := n.Inject(imdstest.Fault{Effect: effect, Method: "GET"})
+				if r := n.run("get -r /").prints(""); r.code < 4 || r.code > 6 {
+					r.fatalf("want it to fail as denied, unavailable or malformed")
+				}
+				remove()
+			}
+		})
+	}
+}
+
+func TestGetRecursiveAtOnePath(t *testing.T) {
+	on(t, "aws", "aws", func(_ *testing.T, n *node) {
+		const meta = "/latest/meta-data/"
+		n.Update(func(m *imdstest.Machine) { m.Tags, m.UserData = map[string]string{"0=x": "y"}, []byte("\x1f\x8b") })
+		n.run("get -r " + meta + "instance-type/").prints(`"m7i.large"` + "\n")
+		n.run("get -r "+meta+"public-keys").has("0.openssh-key", n.Machine().SSHKeys[0]+"\n")
+		n.run("get -r "+meta+"tags/instance").has("0=x", "y")
+		n.run("get -r /latest/user-data --reveal").has("base64", "H4s=")
+		n.run("get -r " + meta + "nothing").exits(3).prints("")
+		for _, path := range []string{meta + "iam/security-credentials/node-role", meta + "/IAM//security-credentials/node-role/Token"} {
+			n.run("get -r " + path).exits(2).prints("").complains("--reveal")
+		}
+		n.run("get -r /2021-07-15/meta-data/").exits(2).complains(meta)
+		n.run("get -r " + meta + "../x").exits(2)
+
+		remove := n.inject(imdstest.Status(404), "ami-id")
+		n.run("get -r "+meta).exits(0).has("ami-id", nil).complains("ami-id (listed, but not found)")
+		remove()
+		n.Inject(imdstest.Fault{Effect: imdstest.Status(404), Path: "ami-id", Count: 1})
+		n.run("get -r "+meta).exits(0).has("ami-id", n.Machine().Image)
+		n.inject(imdstest.Status(500), "ami-id")
+		n.run("get -r -o json "+meta).exits(5).has("error.kind", "unavailable").has("hostname", nil)
+	})
+	on(t, "gcp", "gcp", func(_ *testing.T, n *node) {
+		const token = "/computeMetadata/v1/instance/service-accounts/default/token"
+		n.run("get -r " + token).exits(2)
+		n.run("get -r --reveal "+token).exits(0).has("token_type", "Bearer")
+		n.run("get -r /computeMetadata/v1/instance/id").prints(n.Machine().ID + "\n")
+		n.Inject(imdstest.Fault{Effect: imdstest.Status(301), Count: 1})
+		n.run("get -r /computeMetadata/v1/project?alt=text").exits(0).has("projectId", "demo-project")
+	})
+	on(t, "azure's events", "azure", func(t *testing.T, n *node) {
+		n.run("get -r --reveal /metadata/scheduledevents").exits(2)
+		assert.Empty(t, n.Requests())
+	})
+	on(t, "a config drive", "openstack", func(t *testing.T, n *node) {
+		dir := n.driveDir()
+		require.NoError(t, os.WriteFile(filepath.Join(dir, "openstack/latest/meta_data.json"), []byte(`{"uuid":"u-1","admin_pass":"hunter2"}`), 0o600))
+		n.run("get -r /openstack --source drive --config-drive", dir).exits(0).says("u-1", "network_data.json").omits("hunter2")
+	})
+	on(t, "a rate limit", "openstack", func(_ *testing.T, n *node) {
+		n.Update(func(m *imdstest.Machine) { m.OpenStack.RateLimited = true })
+		n.run("get -r /latest/meta-data").exits(0).within(time.Minute).has("security-groups", "default")
+	})
+}
+
+func TestGetRecursiveOnANewCloud(t *testing.T) {
+	p := stratus()
+	onStratus(t, "with no tree", p, func(t *testing.T, n *node) {
+		n.run("get -r /").exits(7).complains("About.Tree")
+		assert.Empty(t, n.Requests())
+	})
+	p.About.Tree = []string{"/stratus/id", "/stratus/team", "!/stratus/team"}
+	onStratus(t, "with one", p, func(_ *testing.T, n *node) {
+		n.run("get -r /").exits(0).has("stratus", map[string]any{"id": "st-1234"})
+	})
+}
