@@ -18,37 +18,31 @@ import (
 	"github.com/cloudmeta/cloudmeta/imds"
 )
 
-var waitNames = []string{"instance", "network", "credentials"}
-
 func (a *app) waitCommand() *cobra.Command {
-	var wanted []string
-	var credentials imds.CredentialsOptions
+	var reads waitReads
 	var cmd *cobra.Command
 	cmd = &cobra.Command{
 		Use:   "wait",
 		Short: "Block until metadata can be read",
-		Long: `Block until metadata can be read, for boot scripts and init containers. It rides
-out outages, partial answers and an identity that is not attached yet, and says
-on standard error what it is waiting for.
+		Long: a.eventsHelp(`Block until metadata can be read, for boot scripts and init containers. It keeps
+trying through outages and partial answers, and says on standard error what it
+is waiting for.
+
+--for names commands, and each is ready when it would succeed. So it also waits
+for what is absent, such as an identity, user data or the key at --path.
 
 There is no limit unless --timeout gives one. Then the exit code is that of the
-last failure.`,
+last failure. Events are asked for only with --for events.`),
 		Example: `  cloudmeta wait --timeout 5m
-  cloudmeta wait --for network,credentials && exec ./server`,
-		Args: cobra.MatchAll(wantArgs(0, 0, ""), func(*cobra.Command, []string) (err error) {
-			if len(wanted) == 0 {
-				return failure.Usage(failure.Choose(waitNames...), "--for names nothing")
-			}
-			wanted, err = chooseEach("--for value", wanted, waitNames)
-			return err
-		}),
+  cloudmeta wait --for network,tags,credentials && exec ./server`,
+		Args: cobra.MatchAll(wantArgs(0, 0, ""), func(*cobra.Command, []string) error { return reads.check() }),
 		RunE: a.run(commandSpec{}, func(ctx context.Context, _ []string) error {
 			if !cmd.Flags().Changed("for") {
-				wanted = nil // the default depends on the cloud
+				reads.names = nil // the default depends on the cloud
 			}
 			w := &waiter{app: a, start: time.Now(), ready: []string{}}
 			stop := w.showProgress(ctx)
-			err := w.waitFor(ctx, wanted, &credentials)
+			err := w.waitFor(ctx, reads)
 			stop()
 			waited := time.Since(w.start)
 			if a.wantsJSON() {
@@ -64,9 +58,11 @@ last failure.`,
 			return a.failIfPartial(err)
 		}),
 	}
-	cmd.Flags().StringSliceVar(&wanted, "for", waitNames[:1], "the `reads` to wait for: instance, network, credentials")
+	cmd.Flags().StringSliceVar(&reads.names, "for", waitNames[:1], "the `reads` to wait for: "+strings.Join(waitNames, ", "))
+	cmd.Flags().StringVar(&reads.path, "path", "", "with --for get, the `path` to wait for")
+	cmd.Flags().StringVar(&reads.audience, "audience", "", "with --for attest, the `URI` of whom the token is for")
 	completeFlag(cmd, "for", waitNames...)
-	addCredentialFlags(cmd, &credentials)
+	addCredentialFlags(cmd, &reads.credentials)
 	return cmd
 }
 
@@ -81,7 +77,7 @@ type waiter struct {
 	what, reason string     // what is being waited for, and why
 }
 
-func (w *waiter) waitFor(ctx context.Context, wanted []string, credentials *imds.CredentialsOptions) error {
+func (w *waiter) waitFor(ctx context.Context, reads waitReads) error {
 	if err := w.checkDrive(ctx); err != nil {
 		return err
 	}
@@ -98,6 +94,7 @@ func (w *waiter) waitFor(ctx context.Context, wanted []string, credentials *imds
 	}
 	defer c.Close()
 
+	wanted := reads.names
 	if wanted == nil {
 		wanted = []string{defaultWait(w.clouds.Provider(c.Cloud()), c.Health().Workload)}
 	}
@@ -106,19 +103,8 @@ func (w *waiter) waitFor(ctx context.Context, wanted []string, credentials *imds
 	}
 	for _, what := range wanted {
 		var freshness imds.Freshness
-		err := w.retry(ctx, what, func(ctx context.Context) error {
-			switch what {
-			case "network":
-				network, err := c.Network(ctx)
-				freshness = network.Freshness
-				return err
-			case "credentials":
-				creds, err := c.Credentials(ctx, credentials)
-				freshness = creds.Freshness
-				return err
-			}
-			instance, err := c.Instance(ctx)
-			freshness = instance.Freshness
+		err := w.retry(ctx, what, func(ctx context.Context) (err error) {
+			freshness, err = reads.read(ctx, c, what)
 			return err
 		})
 		if err != nil {
@@ -130,7 +116,8 @@ func (w *waiter) waitFor(ctx context.Context, wanted []string, credentials *imds
 	return nil
 }
 
-// defaultWait returns the first of waitNames that the provider has.
+// defaultWait returns the first of instance, network and credentials that the
+// provider has.
 func defaultWait(p imds.Provider, workload imds.WorkloadHealth) string {
 	switch {
 	case workload.Standalone && p.Workload.Instance == nil:

@@ -36,6 +36,25 @@ func TestWait(t *testing.T) {
 	on(t, "not for what cannot come", "openstack", func(_ *testing.T, n *node) {
 		n.run("wait --for credentials").exits(7).within(0)
 	})
+	on(t, "every read", "gcp", func(_ *testing.T, n *node) {
+		n.run("wait -o json --audience a --path /computeMetadata/v1/instance/?recursive=true --for", strings.Join(waitNames, ",")).
+			exits(0).has("ready.#", len(waitNames))
+		n.inject(imdstest.Status(500), "")
+		for _, read := range []string{"tags", "ssh_keys", "user-data", "attest --audience a", "events", "get --path /a"} {
+			n.run("wait --timeout 20s --for " + read).exits(5).complains("gave up waiting")
+		}
+		n.run("wait --for attest").exits(2).within(0)
+		for _, mistake := range []string{"--for get", "--path /a", "--audience a"} {
+			n.run("wait " + mistake).exits(2).within(0)
+		}
+	})
+	on(t, "for what is absent", "aws", func(_ *testing.T, n *node) {
+		n.Update(func(m *imdstest.Machine) { m.AWS.TagsHidden, m.UserData = true, nil })
+		n.run("wait --for user-data --timeout 10s").exits(3).lasts(10 * time.Second)
+		n.run("wait --for tags --timeout 10s").exits(3).lasts(10 * time.Second)
+		time.AfterFunc(time.Minute, func() { n.Update(func(m *imdstest.Machine) { m.AWS.TagsHidden = false }) })
+		n.run("wait --for get,tags --path /latest/meta-data/tags/instance/team").exits(0).within(61 * time.Second).complains("waiting for get")
+	})
 	on(t, "progress", "aws", func(_ *testing.T, n *node) {
 		n.Inject(imdstest.Fault{Effect: imdstest.Refuse(), For: 3 * time.Second})
 		n.run("wait").exits(0).omits("\r")
