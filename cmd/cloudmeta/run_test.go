@@ -13,6 +13,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
+	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/job"
 	"github.com/cloudmeta/cloudmeta/imds/imdstest"
 	tb "github.com/cloudmeta/cloudmeta/internal/testbed"
 )
@@ -75,45 +76,66 @@ func TestRunForwardsSignals(t *testing.T) {
 	wantExit(t, cmd, cmd.Wait(), 130)
 }
 
+// wantLog runs a scene in which a signal and a notice must come within job.RepeatAfter
+// of each other, and checks the job's log. On a busy machine they may come further
+// apart, and then a second signal is right. Such a run proves nothing, so the scene is
+// played again. The test passes only once the log has been seen to be right.
+func wantLog(t *testing.T, want string, scene func() (log string, took time.Duration)) {
+	t.Helper()
+	const tries = 10
+	for range tries {
+		log, took := scene()
+		if log == want || took < job.RepeatAfter {
+			assert.Equal(t, want, log)
+			return
+		}
+		t.Logf("the log is %q, but the scene took %v", log, took)
+	}
+	t.Errorf("the log was wrong in all of %d slow runs", tries)
+}
+
+func readLog(t *testing.T, cmd *exec.Cmd) string {
+	return string(tb.Must(os.ReadFile(filepath.Join(cmd.Dir, "log")))(t))
+}
+
 func TestRunDoesNotRepeatTheSystemsSignal(t *testing.T) {
 	t.Parallel()
-	server := imdstest.NewGCP()
-	cmd := runScript(t, listen(t, server), `trap 'echo TERM >> log' TERM; echo > log; until_file "$CLOUDMETA_NOTICE_FILE"; sleep 0.5`)
-	launch(t, cmd)
-	awaitFile(t, cmd, "log", "\n")
-	signalled := time.Now()
-	send(t, cmd, syscall.SIGTERM)
-	awaitFile(t, cmd, "log", "TERM")
-	tb.Must(server.Preempt(0))(t)
-	_ = cmd.Wait()
-	if time.Since(signalled) > 3*time.Second {
-		t.Skip("this machine is so busy that the two did not come together")
-	}
-	assert.Equal(t, "\nTERM\n", string(tb.Must(os.ReadFile(filepath.Join(cmd.Dir, "log")))(t)))
+	wantLog(t, "\nTERM\n", func() (string, time.Duration) {
+		server := imdstest.NewGCP()
+		cmd := runScript(t, listen(t, server), `trap 'echo TERM >> log' TERM; echo > log; until_file "$CLOUDMETA_NOTICE_FILE"; sleep 0.5`)
+		launch(t, cmd)
+		awaitFile(t, cmd, "log", "\n")
+		start := time.Now()
+		send(t, cmd, syscall.SIGTERM)
+		awaitFile(t, cmd, "log", "TERM")
+		tb.Must(server.Preempt(0))(t)
+		_ = cmd.Wait() // A second signal would change the exit code, and the log shows that.
+		return readLog(t, cmd), time.Since(start)
+	})
 }
 
 func TestRunDoesNotRepeatTheNoticesSignal(t *testing.T) {
 	t.Parallel()
-	server := imdstest.NewGCP()
-	cmd := runScript(t, listen(t, server), `for s in TERM USR1; do trap "echo $s >> log" $s; done; echo > log; until_file go`)
-	launch(t, cmd)
-	awaitFile(t, cmd, "log", "\n")
-	preemptedAt := time.Now()
-	tb.Must(server.Preempt(0))(t)
-	awaitFile(t, cmd, "log", "TERM")
-	send(t, cmd, syscall.SIGTERM)
-	time.Sleep(200 * time.Millisecond) // Signals that are sent together may arrive in any order.
-	send(t, cmd, syscall.SIGUSR1)
-	awaitFile(t, cmd, "log", "USR1")
-	if time.Since(preemptedAt) > 3*time.Second {
-		t.Skip("this machine is so busy that the two did not come together")
-	}
-	assert.Equal(t, "\nTERM\nUSR1\n", string(tb.Must(os.ReadFile(filepath.Join(cmd.Dir, "log")))(t)))
+	wantLog(t, "\nTERM\nUSR1\nTERM\n", func() (string, time.Duration) {
+		server := imdstest.NewGCP()
+		cmd := runScript(t, listen(t, server), `for s in TERM USR1; do trap "echo $s >> log" $s; done; echo > log; until_file go`)
+		launch(t, cmd)
+		awaitFile(t, cmd, "log", "\n")
+		start := time.Now()
+		tb.Must(server.Preempt(0))(t)
+		awaitFile(t, cmd, "log", "TERM")
+		send(t, cmd, syscall.SIGTERM)
+		time.Sleep(200 * time.Millisecond) // Signals that are sent together may arrive in any order.
+		send(t, cmd, syscall.SIGUSR1)
+		awaitFile(t, cmd, "log", "USR1")
+		took := time.Since(start)
 
-	send(t, cmd, syscall.SIGTERM)
-	awaitFile(t, cmd, "log", "USR1\nTERM\n") // Only one is taken for the system's.
-	touch(t, cmd, "go")
-	wantExit(t, cmd, cmd.Wait(), 0)
+		send(t, cmd, syscall.SIGTERM)
+		awaitFile(t, cmd, "log", "USR1\nTERM\n") // Only one is taken for the system's.
+		touch(t, cmd, "go")
+		wantExit(t, cmd, cmd.Wait(), 0)
+		return readLog(t, cmd), took
+	})
 }
 
 func TestRunWaitsForTheChildOfAScriptThatANoticeKilled(t *testing.T) {
