@@ -20,19 +20,24 @@ func (a *app) doctorCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "doctor",
 		Short: "Find out what is wrong with metadata here",
-		Long: a.eventsHelp(`Test each layer between this process and its metadata, then give a verdict, the
+		Long: a.eventsHelp(`Test each step between this process and its metadata, then give a verdict, the
 likely cause and the fix. Run it where the trouble is, such as inside the pod.
-The report holds no secret, and is safe to paste into a public bug report.
 
-Exit 0 means healthy. A silent request is given 5 s, or all of --timeout. With
---timeout, detection too keeps trying while the service is failing or slow.`),
+The report has the time and this program's version. It holds no secret, and is
+safe to paste into a public bug report. For the cloud's support, --show-id adds
+the machine's ID.
+
+Exit 0 means healthy. A request that gets no answer is given 5 s, or all of
+--timeout. With --timeout, detection also keeps trying while the service is
+failing or slow.`),
 		Example: `  cloudmeta doctor
+  cloudmeta doctor --show-id > report.txt
   kubectl exec my-pod -- cloudmeta doctor -o json`,
 		RunE: a.run(commandSpec{timeout: defaultTimeout}, func(ctx context.Context, _ []string) error {
 			if err := a.checkDrivePath(); err != nil {
 				return err
 			}
-			config.Cloud, config.Options = a.cloud, a.options()
+			config.Cloud, config.Options, config.Version = a.cloud, a.options(), version()
 			config.Detect = func(ctx context.Context, o imds.Options) (*imds.Client, error) {
 				o.WaitForCloud = a.timeout.given
 				stop := ifDetectionLasts(a.noteCloudUnknown)
@@ -70,6 +75,7 @@ Exit 0 means healthy. A silent request is given 5 s, or all of --timeout. With
 		}),
 	}
 	cmd.Flags().BoolVar(&config.SkipEvents, "no-events", false, "do not ask for events")
+	cmd.Flags().BoolVar(&config.ShowID, "show-id", false, "put the machine's ID in the report, for a support ticket")
 	addCredentialFlags(cmd, &config.Credentials)
 	return cmd
 }

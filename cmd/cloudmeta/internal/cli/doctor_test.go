@@ -362,3 +362,22 @@ func TestDoctorBlamesNoFeedForTheIdentity(t *testing.T) {
 		n.diagnoses("", "server_error", 5).says("FAIL identity").omits("warn", "flaky", "Events are unknown")
 	})
 }
+
+func TestDoctorsReportForASupportTicket(t *testing.T) {
+	onEach(t, allClouds, func(_ *testing.T, n *node, _ string) {
+		id := n.Machine().ID
+		n.run("doctor").exits(0).says("Time: 2000-01-01T00:00:00Z", "Version: "+version()).omits(id, "Instance ID")
+		now := string(formatTime(time.Now()))
+		n.run("doctor -o json").has("time", now).has("version", version()).omits(id, "instance_id")
+		n.run("doctor --show-id").says("Instance ID: " + id)
+		n.run("doctor --show-id -o json").has("instance_id", id)
+		n.inject(imdstest.Status(500), "")
+		n.run("doctor --show-id").exits(5).says("Time:", "Instance ID: could not be read")
+		n.run("doctor --show-id -o json").has("instance_id", nil)
+	})
+	on(t, "from the config drive", "openstack", func(_ *testing.T, n *node) {
+		n.mountDrive()
+		n.inject(imdstest.Status(500), "")
+		n.run("doctor --show-id -o json").exits(5).has("instance_id", n.Machine().ID)
+	})
+}

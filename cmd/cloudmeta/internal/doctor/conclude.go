@@ -2,6 +2,7 @@ package doctor
 
 import (
 	"slices"
+	"time"
 
 	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/term"
 )
@@ -14,6 +15,10 @@ func (x *exam) report() Report {
 	x.sortChecksLocked()
 
 	r := Report{Cloud: x.Cloud, Verdict: "healthy", Findings: []Finding{}, Checks: x.checks, ClockOffsetSeconds: term.Seconds(x.clockOffset)}
+	r.Time, r.Version, r.showID = x.start.UTC().Truncate(time.Second), x.Version, x.ShowID
+	if x.ShowID {
+		r.InstanceID = x.instanceID
+	}
 	var failures, warnings []Finding
 	for _, c := range r.Checks {
 		switch {

@@ -36,6 +36,11 @@ type Config struct {
 	// that to the context.
 	CheckTimeout time.Duration
 
+	// Version is that of the command, for the report.
+	Version string
+	// ShowID puts the machine's ID in the report.
+	ShowID bool
+
 	// OnCheck is called with each check as it finishes, one at a time.
 	OnCheck func(Check)
 	// OnNote is called with what the user should know before the checks go on.
@@ -45,6 +50,7 @@ type Config struct {
 // An exam is one run of the doctor.
 type exam struct {
 	Config
+	start time.Time
 
 	// Detection sets these, before any other check starts.
 	provider imds.Provider
@@ -54,6 +60,7 @@ type exam struct {
 	workload imds.WorkloadHealth
 
 	clockOffset time.Duration // set by checkClock
+	instanceID  string        // set once the checks have ended
 	// drive reads the config drive, once. It is nil unless the drive is checked.
 	drive func() (imds.Instance, error)
 
@@ -72,7 +79,7 @@ type exam struct {
 // Run examines the machine. It returns an error only for a wrong setting or an
 // interruption; what is wrong with the service is in the report.
 func Run(ctx context.Context, config Config) (Report, error) {
-	x := &exam{Config: config, sessionReady: make(chan struct{}, 1)}
+	x := &exam{Config: config, start: time.Now(), sessionReady: make(chan struct{}, 1)}
 	x.instrument()
 	err := x.examine(ctx)
 	if errors.Is(ctx.Err(), context.Canceled) {
@@ -125,7 +132,8 @@ func (x *exam) examine(ctx context.Context) error {
 	if x.Cloud == x.Drive.Cloud {
 		return x.checkDriveAndService(ctx)
 	}
-	_, err := x.checkService(ctx)
+	instance, err := x.checkService(ctx)
+	x.instanceID = instance.ID
 	return err
 }
 

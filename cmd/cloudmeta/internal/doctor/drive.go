@@ -1,6 +1,7 @@
 package doctor
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -37,6 +38,7 @@ func (x *exam) checkDriveAndService(ctx context.Context) (usageErr error) {
 		fromService, usageErr = x.checkService(ctx)
 	}
 	running.Wait()
+	x.instanceID = cmp.Or(fromService.ID, fromDrive.ID)
 
 	if fromDrive.ID != "" && fromService.ID != "" && !strings.EqualFold(fromDrive.ID, fromService.ID) {
 		x.add(Check{Name: "sources", Status: Fail, Detail: "they describe different instances", finding: &Finding{

@@ -1,6 +1,7 @@
 package doctor
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"strings"
@@ -49,8 +50,14 @@ type Finding struct {
 func (f Finding) isWarning() bool { return f.kind == "" }
 
 // A Report is the doctor's result. It holds no secret, and none of the machine's
-// IDs, names or addresses.
+// IDs, names or addresses unless Config.ShowID asks for the ID.
 type Report struct {
+	Time    time.Time `json:"time"` // when the checks began, in UTC
+	Version string    `json:"version"`
+	// InstanceID is empty unless it was asked for, and could be read.
+	InstanceID string `json:"instance_id,omitempty"`
+	showID     bool
+
 	Cloud   imds.Cloud `json:"cloud,omitempty"`
 	Healthy bool       `json:"healthy"`
 	// Verdict is that of the first failure, or else of the first warning, or else "healthy".
@@ -115,4 +122,10 @@ func (r Report) WriteVerdict(w io.Writer, style term.Style) {
 	}
 	fmt.Fprintln(w)
 	entry(term.Dim, "Not checked", strings.Join(r.NotChecked, "; ")+".")
+	fmt.Fprintln(w)
+	entry(term.Dim, "Time", r.Time.Format(time.RFC3339))
+	entry(term.Dim, "Version", r.Version)
+	if r.showID {
+		entry(term.Dim, "Instance ID", term.Escape(cmp.Or(r.InstanceID, "could not be read")))
+	}
 }
