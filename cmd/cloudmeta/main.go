@@ -1,5 +1,5 @@
 // Command cloudmeta reads, watches and diagnoses the instance metadata service
-// of AWS, Azure, GCP or OpenStack. Run "cloudmeta help" for its commands.
+// of the cloud that it runs on. Run "cloudmeta help" for its commands.
 package main
 
 import (

@@ -18,9 +18,9 @@ func (a *app) attestCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "attest",
 		Short: "Print the machine's identity, signed by the cloud",
-		Long: `Print the cloud's signature over the machine's identity: base64 on AWS and
-Azure, a JWT on GCP. It is not verified here. Treat it as a secret, since
-whoever holds it can pose as the machine.`,
+		Long: term.Wrap("Print the cloud's signature over the machine's identity, as base64 or a JWT. It is not verified here. "+
+			"Treat it as a secret, since whoever holds it can pose as the machine.\n\n"+
+			"This works on "+a.cloudsWith(func(p imds.Provider) bool { return p.Attest != nil })+". A flag that the cloud cannot honour is an error.", 0),
 		Example: `  cloudmeta attest --audience https://vault.example.com   # GCP
   cloudmeta attest --nonce 1234567890                     # Azure
   cloudmeta attest --format rsa2048 -o json               # AWS`,
@@ -42,7 +42,7 @@ whoever holds it can pose as the machine.`,
 		}),
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&options.Audience, "audience", "", "GCP, required: the `URI` of whom the token is for")
+	flags.StringVar(&options.Audience, "audience", "", "the `URI` of whom the signature is for; GCP requires it")
 	flags.StringVar(&options.ServiceAccount, "service-account", "", "GCP: choose the account by its `email`")
 	flags.StringVar(&options.Nonce, "nonce", "", "Azure: `text` to sign, up to 32 letters and digits")
 	flags.StringVar(&options.Format, "format", "", "AWS: the `kind`: signature (default), pkcs7 or rsa2048")

@@ -39,8 +39,8 @@ func (a *app) checkCommand() *cobra.Command {
 		Use:   "check",
 		Short: "Act as a node-problem-detector plugin",
 		Long: `Act as a node-problem-detector plugin: print one line of at most 80 bytes, and
-exit 0 for fine, 1 for a problem or 2 for unknown. Use permanent rules, because
-a temporary one raises its warning for "unknown" too.`,
+exit 0 for fine, 1 for a problem or 2 for unknown. Configure the detector with
+"permanent" rules, because a "temporary" rule warns on exit 2 as well.`,
 		Example: `  cloudmeta check events --kind preempt
   cloudmeta check reachable`,
 		Args: cobra.ArbitraryArgs,
@@ -56,8 +56,8 @@ func (a *app) checkEventsCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "events",
 		Short: "Exit 1 if a disruptive event is due",
-		Long: a.eventsHelp(`Exit 1 if a disruptive event is due, and 0 if every feed answered and none is.
-Anything else, a timeout or a wrong flag included, is 2.`),
+		Long: a.eventsHelp(`Exit 1 if a disruptive event is due. Exit 0 if every source of events answered
+and none is due. Exit 2 for anything else, such as a timeout or a wrong flag.`),
 		Example: `  cloudmeta check events --kind preempt
   cloudmeta check events --kind reboot,redeploy --within 24h`,
 		ValidArgsFunction: cobra.NoFileCompletions,
@@ -162,9 +162,9 @@ func (a *app) checkReachableCommand() *cobra.Command {
 		Use:   "reachable",
 		Short: "Exit 1 if the metadata service gives no usable answer",
 		Long: `Exit 0 if the metadata service gives the machine's identity, and 1 if it does
-not. A wrong flag, or metadata being disabled by a variable, is 2. A config
-drive does not count, and no events are asked for. On a cloud that gives no
-identity, another read takes its place.`,
+not. Exit 2 for a wrong flag, or if a variable disables metadata. An answer from
+a config drive does not count, and no events are asked for. On a cloud that
+gives no identity, the check makes another read instead.`,
 		Example:           `  cloudmeta check reachable`,
 		ValidArgsFunction: cobra.NoFileCompletions,
 		Args:              wantArgs(0, 0, ""),

@@ -14,9 +14,10 @@ import (
 	"github.com/cloudmeta/cloudmeta/imds"
 )
 
-func addCredentialFlags(cmd *cobra.Command, o *imds.CredentialsOptions) {
+func (a *app) addCredentialFlags(cmd *cobra.Command, o *imds.CredentialsOptions) {
+	scoped := a.cloudsWith(func(p imds.Provider) bool { return p.Credentials != nil && !p.CredentialsUnscoped })
 	flags := cmd.Flags()
-	flags.StringArrayVar(&o.Scopes, "scope", nil, "Azure, GCP: the `scope` of the token; GCP takes several")
+	flags.StringArrayVar(&o.Scopes, "scope", nil, scoped+": the `scope` of the token; may be repeated where the cloud takes several")
 	flags.StringVar(&o.ClientID, "client-id", "", "Azure: choose the identity by its client `ID`")
 	flags.StringVar(&o.ObjectID, "object-id", "", "Azure: choose the identity by its object `ID`")
 	flags.StringVar(&o.ResourceID, "resource-id", "", "Azure: choose the identity by its resource `ID`")
@@ -35,8 +36,8 @@ func (a *app) credentialsCommand() *cobra.Command {
 account, and print whose they are and when they expire. Secrets are printed only
 with --reveal, or with -o credential-process, which is for AWS profiles.
 
-In a container or a serverless app, --workload gives the identity that the
-platform has given it, and never the machine's.
+In a container or a serverless app, --workload uses the identity that the
+platform has given it, and never falls back to the machine's.
 
 ` + term.Wrap("Fields: "+strings.Join(names, ", ")+". Asking for one that these credentials lack exits 3, "+
 			"and asking for a secret without --reveal exits 2.", 0),
@@ -84,7 +85,7 @@ platform has given it, and never the machine's.
 		}
 		return nil
 	}
-	addCredentialFlags(cmd, &options)
+	a.addCredentialFlags(cmd, &options)
 	cmd.Flags().BoolVar(&reveal, "reveal", false, "print the secrets too")
 	return cmd
 }

@@ -76,6 +76,6 @@ failing or slow.`),
 	}
 	cmd.Flags().BoolVar(&config.SkipEvents, "no-events", false, "do not ask for events")
 	cmd.Flags().BoolVar(&config.ShowID, "show-id", false, "put the machine's ID in the report, for a support ticket")
-	addCredentialFlags(cmd, &config.Credentials)
+	a.addCredentialFlags(cmd, &config.Credentials)
 	return cmd
 }

@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"strings"
@@ -15,6 +16,8 @@ import (
 
 // driveCloud is the cloud that the flags --config-drive and --source are for.
 const driveCloud = imds.OpenStack
+
+func (a *app) driveTitle() string { return catalog.Title(a.clouds.Provider(driveCloud)) }
 
 var sourceNames = []string{string(openstack.SourceAuto), string(openstack.SourceDrive), string(openstack.SourceHTTP)}
 
@@ -41,7 +44,7 @@ func (a *app) readDriveFlags() error {
 	case named == "" || named == auto || named == driveCloud:
 		a.cloud = driveCloud
 	default:
-		return failure.Usage("use --provider openstack, or leave the drive out", "the provider is %q, but only OpenStack has a config drive", named)
+		return failure.Usage(fmt.Sprintf("use --provider %s, or leave the drive out", driveCloud), "the provider is %q, but only %s has a config drive", named, a.driveTitle())
 	}
 	return nil
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/catalog"
 	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/emulate"
 	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/failure"
 	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/term"
@@ -22,16 +23,20 @@ func (a *app) emulateCommand() *cobra.Command {
 	var list strings.Builder
 	for _, s := range emulate.Scenarios() {
 		names = append(names, s.Name)
+		if s.Only != "" {
+			s.About = catalog.Title(a.clouds.Provider(s.Only)) + ": " + s.About
+		}
 		fmt.Fprintf(&list, "\n  %-19s %s", s.Name, s.About)
 	}
 	cmd := &cobra.Command{
 		Use:   "emulate",
 		Short: "Serve an emulated cloud on loopback",
 		Long: `Serve an emulated metadata service on loopback until stopped, and print its URL.
---provider chooses the cloud, which is AWS by default.
+--provider chooses the cloud, which is ` + string(emulate.DefaultCloud) + ` by default.
 
 An event is CODE[,after=D][,notice=D][,for=D][,vm=NAME]. CODE is "preempt" or
-the cloud's own word, such as system-reboot on AWS or Freeze on Azure.
+the cloud's own name for an event, such as system-reboot or Freeze. Each D is a
+duration.
 
 A fault is EFFECT[,after=D][,for=D][,count=N][,every=N][,path=P][,method=M].
 ` + term.Wrap("Effects: "+strings.Join(emulate.Effects(), ", ")+".", 0) + "\n\nScenarios:" + list.String(),

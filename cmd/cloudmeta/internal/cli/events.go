@@ -74,7 +74,7 @@ func addFeedFlag(cmd *cobra.Command, feeds *[]string) {
 }
 
 func addAllFlag(cmd *cobra.Command, all *bool) {
-	cmd.Flags().BoolVar(all, "all", false, "Azure: include the events of other VMs in the group")
+	cmd.Flags().BoolVar(all, "all", false, "include the events that the cloud reports for other VMs in this one's group")
 }
 
 func (a *app) eventsCommand() *cobra.Command {
@@ -82,8 +82,9 @@ func (a *app) eventsCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "events",
 		Short: "List pending preemptions and maintenance",
-		Long: a.eventsHelp(`List the pending events. Exit 0 means that every feed answered. If one did not,
-the others' events are printed and the command fails.`),
+		Long: a.eventsHelp(`List the pending events. A cloud publishes them through one or more sources,
+called feeds. Exit 0 means that every feed answered. If one did not, the events
+of the others are printed and the command fails.`),
 		Example: `  cloudmeta events
   cloudmeta events --all --timeout 3m -o json`,
 		RunE: a.runWithClient(commandSpec{}, func(ctx context.Context, c *imds.Client, _ []string) error {

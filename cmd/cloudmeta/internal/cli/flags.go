@@ -25,14 +25,19 @@ const (
 // providerNames returns the values of --provider, without the aliases.
 func (a *app) providerNames() []string { return append([]string{auto}, a.clouds.Names()...) }
 
+// cloudsWith lists, for the help, the clouds whose providers pass a test.
+func (a *app) cloudsWith(test func(imds.Provider) bool) string {
+	return catalog.Or(a.clouds.Where(test).Titles())
+}
+
 func (a *app) addGlobalFlags(root *cobra.Command) {
 	flags := root.PersistentFlags()
 	flags.StringVar(&a.provider, "provider", "", "the `cloud`: auto (default), "+catalog.Or(a.clouds.Names()))
 	flags.StringVar(&a.endpoint, "endpoint", "", "ask the service at this `host:port` or URL")
-	flags.Var(&a.timeout, "timeout", "limit for the whole command, 0 for none (default 10s; check 4s; watch, wait, probe, emulate and demo none)")
+	flags.Var(&a.timeout, "timeout", "limit for the whole command, 0 for none (default 10s; check 4s; get --recursive 1m; watch, wait, probe, emulate and demo none)")
 	flags.StringVarP(&a.output, "output", "o", "", "the `format`: text (default) or json")
-	flags.StringVar(&a.configDrive, "config-drive", "", "OpenStack's drive: `path` of a directory, device or image")
-	flags.StringVar((*string)(&a.source), "source", "", "OpenStack's source, by `name`: auto (default), drive or http")
+	flags.StringVar(&a.configDrive, "config-drive", "", a.driveTitle()+": the config drive's `path`, which is a directory, device or image")
+	flags.StringVar((*string)(&a.source), "source", "", a.driveTitle()+": the `source` to read: auto (default), drive or http")
 	flags.BoolVar(&a.workload, "workload", false, "use the container's or app's identity, not the machine's")
 	flags.BoolVarP(&a.verbose, "verbose", "v", false, "log each request to standard error")
 	completeFlag(root, "provider", a.providerNames()...)

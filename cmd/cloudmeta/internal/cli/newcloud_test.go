@@ -136,6 +136,9 @@ func TestNewCloud(t *testing.T) {
 	})
 	onStratus(t, "help", stratus(), func(_ *testing.T, n *node) {
 		n.run("--help").says("Oracle Cloud, Stratus or Tencent", "stratus or tencent").fits80Columns()
+		n.run("get --help").says("cloudmeta get /stratus/id # Stratus")
+		n.run("credentials --help").says("Azure or GCP: the scope")
+		n.run("attest --help").says("works on Alibaba Cloud, AWS, Azure or GCP.")
 		n.run("watch --help").says("costs a credit")
 		n.run("detect --provider cirrus").exits(2).complains("oracle, stratus, tencent")
 	})

@@ -55,8 +55,8 @@ func (a *app) detectCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "detect",
 		Short: "Print which cloud this is",
-		Long: term.Wrap("Print "+catalog.Or(a.clouds.Names())+", or exit 8, within 2 s. "+
-			"Where the firmware or a setting names the cloud, the service is not asked and may yet be down.", 0),
+		Long: term.Wrap("Print "+catalog.Or(a.clouds.Names())+". If no cloud is found within 2 s, exit 8. "+
+			"If the firmware or a setting names the cloud, the service is not asked, so success does not show that it is up.", 0),
 		Example: `  cloud=$(cloudmeta detect) || echo "not on a cloud"`,
 		RunE: a.runWithClient(commandSpec{}, func(ctx context.Context, c *imds.Client, _ []string) error {
 			if a.source == openstack.SourceDrive {

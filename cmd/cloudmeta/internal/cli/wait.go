@@ -62,7 +62,7 @@ last failure. Events are asked for only with --for events.`),
 	cmd.Flags().StringVar(&reads.path, "path", "", "with --for get, the `path` to wait for")
 	cmd.Flags().StringVar(&reads.audience, "audience", "", "with --for attest, the `URI` of whom the token is for")
 	completeFlag(cmd, "for", waitNames...)
-	addCredentialFlags(cmd, &reads.credentials)
+	a.addCredentialFlags(cmd, &reads.credentials)
 	return cmd
 }
 

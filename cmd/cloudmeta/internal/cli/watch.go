@@ -37,19 +37,20 @@ func (a *app) watchCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "watch [--exec PROGRAM [-- ARG...]]",
 		Short: "Follow events, and run a program when one is due",
-		Long: a.eventsHelp(`Print each change of the machine's events until a signal or --timeout ends the
-command, with exit 0. An outage shows as "unknown", and the watch goes on, even
-if the outage began before the cloud could be detected.
+		Long: a.eventsHelp(`Print each change in the machine's events. A signal or --timeout ends the
+command, with exit 0. During an outage it prints "unknown" and keeps trying,
+even if the outage began before the cloud could be detected.
 
---exec runs a program, through no shell, once for each disruptive event that is
-due, and again later if it fails. It gets the event as JSON on standard input,
-and in CLOUDMETA_EVENT_ID, _KIND, _CODE, _DESCRIPTION, _INITIATOR, _ISSUED_AT,
-_NOT_BEFORE, _NOT_AFTER, _STARTED, _DEADLINE and _DEADLINE_GUESSED. Its output
-goes to standard error.
+--exec runs a program once for each disruptive event that is due, and again
+later if it fails. An event is due if it has started, has no known time, or
+starts within --within. No shell is used. The program gets the event as JSON on
+standard input, and in CLOUDMETA_EVENT_ID, _KIND, _CODE, _DESCRIPTION,
+_INITIATOR, _ISSUED_AT, _NOT_BEFORE, _NOT_AFTER, _STARTED, _DEADLINE and
+_DEADLINE_GUESSED. Its output goes to standard error.
 
-With --restore, a withdrawn event stops that program, and the second program
-runs once the events have gone. It also runs at the start, so it must undo only
-what the first one did.`),
+--restore names a second program, which runs once the events have gone. It also
+runs at the start, so it must undo only what the first one did. With this flag,
+the first program is stopped if its event is withdrawn.`),
 		Example: `  cloudmeta watch -o json
   cloudmeta watch --exec ./drain.sh --restore ./undo.sh --within 5m
   cloudmeta watch --exec systemctl -- stop worker.service`,

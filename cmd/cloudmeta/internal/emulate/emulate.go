@@ -31,9 +31,9 @@ func New(clouds catalog.Catalog, cloud imds.Cloud, scenario string, events, faul
 	if err != nil {
 		return nil, err
 	}
-	e := &Emulator{Cloud: cmp.Or(cloud, s.only, defaultCloud)}
-	if s.only != "" && s.only != e.Cloud {
-		return nil, failure.Usage("leave out --provider", "the scenario %s is for %s, not %s", s.Name, s.only, e.Cloud)
+	e := &Emulator{Cloud: cmp.Or(cloud, s.Only, DefaultCloud)}
+	if s.Only != "" && s.Only != e.Cloud {
+		return nil, failure.Usage("leave out --provider", "the scenario %s is for %s, not %s", s.Name, s.Only, e.Cloud)
 	}
 	provider := clouds.Provider(e.Cloud)
 	newServer, err := serverFor(provider)

@@ -10,8 +10,8 @@ import (
 // A Scenario is a named set of events, faults and changes to the machine.
 type Scenario struct {
 	Name, About string
+	Only        imds.Cloud // the one cloud on which it can happen, if there is one
 
-	only           imds.Cloud // the one cloud on which it can happen
 	events, faults []string
 	edit           func(*imdstest.Machine)
 }
@@ -27,28 +27,28 @@ func Scenarios() []Scenario {
 			Name: "no-identity", About: "no role, managed identity or service account",
 			edit: func(m *imdstest.Machine) { m.Identities = nil },
 		},
-		{Name: "hop-limit", About: "AWS: token replies never arrive", only: imds.AWS, faults: []string{"hop-limit"}},
+		{Name: "hop-limit", About: "token replies never arrive", Only: imds.AWS, faults: []string{"hop-limit"}},
 		{
-			Name: "imdsv1", About: "AWS: the same, with IMDSv1 allowed", only: imds.AWS, faults: []string{"hop-limit"},
+			Name: "imdsv1", About: "the same, with IMDSv1 allowed", Only: imds.AWS, faults: []string{"hop-limit"},
 			edit: func(m *imdstest.Machine) { m.AWS.AllowIMDSv1 = true },
 		},
-		{Name: "token-refused", About: "AWS: a proxy refuses the token request", only: imds.AWS, faults: []string{"status=403,method=PUT"}},
+		{Name: "token-refused", About: "a proxy refuses the token request", Only: imds.AWS, faults: []string{"status=403,method=PUT"}},
 		{
-			Name: "slow-events", About: "Azure: the first events request takes 2 minutes", only: imds.Azure,
+			Name: "slow-events", About: "the first events request takes 2 minutes", Only: imds.Azure,
 			edit: func(m *imdstest.Machine) { m.Azure.FirstEventsDelay = 2 * time.Minute },
 		},
 		{
-			Name: "slow-boot", About: "Azure: 5 s each of refusals, 410 and empty answers", only: imds.Azure,
+			Name: "slow-boot", About: "5 s each of refusals, 410 and empty answers", Only: imds.Azure,
 			faults: []string{"refuse,for=5s", "status=410,after=5s,for=5s", "empty,after=10s,for=5s"},
 		},
 		{
-			Name: "several-identities", About: "Azure: two user-assigned identities", only: imds.Azure,
+			Name: "several-identities", About: "two user-assigned identities", Only: imds.Azure,
 			edit: func(m *imdstest.Machine) {
 				m.Identities = []imdstest.Identity{{ClientID: "11111111-1111-4111-8111-111111111111"}, {ClientID: "22222222-2222-4222-8222-222222222222"}}
 			},
 		},
 		{
-			Name: "gke-pod", About: "GCP: what a Workload Identity pod sees", only: imds.GCP,
+			Name: "gke-pod", About: "what a Workload Identity pod sees", Only: imds.GCP,
 			edit: func(m *imdstest.Machine) { m.GCP.WorkloadIdentity = true },
 		},
 	}

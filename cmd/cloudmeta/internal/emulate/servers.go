@@ -11,8 +11,8 @@ import (
 	"github.com/cloudmeta/cloudmeta/imds/imdstest"
 )
 
-// defaultCloud is emulated if neither --provider nor the scenario names one.
-const defaultCloud = imds.AWS
+// DefaultCloud is emulated if neither --provider nor the scenario names one.
+const DefaultCloud = imds.AWS
 
 // builtIn holds the emulators that package imdstest has in code. Any other cloud
 // is served from its provider's About.Sample, and needs no entry in this file.
