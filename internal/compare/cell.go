@@ -30,7 +30,7 @@ type scenario struct {
 }
 
 func scenarios() []scenario {
-	return slices.Concat(inTable("faults", faultRows()), inTable("faults", workloadRows()), inTable("notice", noticeRows()), inTable("load", loadRows()))
+	return slices.Concat(inTable("faults", faultRows()), inTable("workload", workloadRows()), inTable("notice", noticeRows()), inTable("load", loadRows()))
 }
 
 func inTable(table string, rows []scenario) []scenario {
@@ -96,7 +96,7 @@ func measureScenarios(ctx context.Context, s settings) []line {
 	var l line
 	for i, c := range cells {
 		if c.client == ours {
-			l = line{table: c.table, title: c.title, cloud: c.cloud, target: c.target(c.cloud), ours: results[i]}
+			l = line{table: c.table, row: c.name, title: c.title, cloud: c.cloud, target: c.target(c.cloud), ours: results[i]}
 			if len(c.peersOn(c.cloud)) > 0 {
 				continue
 			}
@@ -164,12 +164,12 @@ func measureHere(w io.Writer, id string, limit time.Duration) error {
 		select {
 		case r = <-done:
 		case <-timeout:
-			r = result{Text: fmt.Sprintf("> %g s", limit.Seconds()), Faults: 1, Cost: limit.Seconds()}
+			r = result{Text: fmt.Sprintf("> %g s", limit.Seconds()), Faults: 1, Cost: limit.Seconds(), Stopped: true}
 		case <-tick:
 			if metric("/memory/classes/heap/objects:bytes") < heapLimit {
 				continue
 			}
-			r = result{Text: fmt.Sprintf("heap > %d MiB", heapLimit>>20), Faults: 1, Cost: heapLimit}
+			r = result{Text: fmt.Sprintf("heap > %d MiB", heapLimit>>20), Faults: 1, Cost: heapLimit, Stopped: true}
 		}
 		return json.NewEncoder(w).Encode(r)
 	}

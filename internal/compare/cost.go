@@ -17,24 +17,24 @@ import (
 
 // A costRow is measured by building and running other programs.
 type costRow struct {
-	name, title string
-	measure     func(*workshop) ([]line, error)
+	table, name, title string
+	measure            func(*workshop) ([]line, error)
 }
 
 func costRows() []costRow {
 	return []costRow{
-		{"cached-credential", "Cached credential", cachedCredential("")},
-		{"cached-credential-parallel", "Cached credential, on all cores", cachedCredential("Parallel")},
-		{"cached-instance", "Cached `Instance` (Google keeps the ID alone, for good)", cachedInstance("")},
-		{"cached-instance-parallel", "Cached `Instance`, on all cores", cachedInstance("Parallel")},
-		{"read", "Uncached read, one core, pacing off (AWS closes each connection)", uncachedRead("UncachedRead", imds.AWS, imds.GCP)},
-		{"read-keep-alive", "Uncached read, were AWS to keep connections", uncachedRead("UncachedReadKeepAlive", imds.AWS)},
-		{"size", "Added to a stripped program that has `net/http`, `encoding/json` and `log/slog`", sizeByCloud},
-		{"size-all", "The same, for every cloud", sizeOfAll},
-		{"size-further", "The same, for the clouds under `clouds/`", sizeOfFurtherClouds},
-		{"small-clouds", "Lines in the largest cloud under `clouds/`, tests apart", smallClouds},
-		{"watchers", "Requests in 10 simulated minutes", watchers},
-		{"footprint", "A watcher's process, after a seventh of the simulated time and after all", footprint},
+		{"cost", "cached-credential", "A cached credential", cachedCredential("")},
+		{"cost", "cached-credential-parallel", "A cached credential, on all cores", cachedCredential("Parallel")},
+		{"cost", "cached-instance", "A cached `Instance` (Google's client caches only the ID, and never refreshes it)", cachedInstance("")},
+		{"cost", "cached-instance-parallel", "A cached `Instance`, on all cores", cachedInstance("Parallel")},
+		{"cost", "read", "An uncached read, on one core, with the rate limit off (AWS closes each connection)", uncachedRead("UncachedRead", imds.AWS, imds.GCP)},
+		{"cost", "read-keep-alive", "The same, if AWS kept connections open", uncachedRead("UncachedReadKeepAlive", imds.AWS)},
+		{"size", "size", "A program for one cloud", sizeByCloud},
+		{"size", "size-all", "A program for every cloud that the library supports", sizeOfAll},
+		{"size", "size-further", "Other programs", sizeOfFurtherClouds},
+		{"size", "small-clouds", "Lines of code in the largest provider under `clouds/`, without tests", smallClouds},
+		{"cost", "watchers", "Requests that one client sends in 10 simulated minutes", watchers},
+		{"cost", "footprint", "A watching process, after a seventh of the simulated time and at the end", footprint},
 	}
 }
 
@@ -59,7 +59,7 @@ func measureCost(ctx context.Context, s settings) ([]line, error) {
 	var lines []line
 	var errs []error
 	for _, row := range costRows() {
-		if !s.wants("cost", row.name) {
+		if !s.wants(row.table, row.name) {
 			continue
 		}
 		progress("measuring %s", row.name)
@@ -68,7 +68,7 @@ func measureCost(ctx context.Context, s settings) ([]line, error) {
 			errs = append(errs, fmt.Errorf("%s: %w", row.name, err))
 		}
 		for _, l := range measured {
-			if l.table, l.title = "cost", row.title; l.cloud == "" || slices.Contains(s.clouds, l.cloud) {
+			if l.table, l.row, l.title = row.table, row.name, row.title; l.cloud == "" || slices.Contains(s.clouds, l.cloud) {
 				lines = append(lines, l)
 			}
 		}

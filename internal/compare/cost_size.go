@@ -50,7 +50,7 @@ func (w *workshop) added(tags string) result {
 		return result{Err: err.Error()}
 	}
 	s.kib -= base.kib
-	return result{Text: fmt.Sprintf("%d KiB, %d other modules", s.kib, s.modules), Cost: float64(s.kib)}
+	return result{Text: fmt.Sprintf("%d KiB, %s", s.kib, plural(s.modules, "other module")), Cost: float64(s.kib)}
 }
 
 func sizeByCloud(w *workshop) ([]line, error) {
@@ -68,19 +68,17 @@ func sizeByCloud(w *workshop) ([]line, error) {
 }
 
 func sizeOfAll(w *workshop) ([]line, error) {
-	return []line{{peer: "the three SDKs", theirs: w.added("sdk_aws,sdk_gcp,sdk_azure"), ours: w.added("ours,ours_all")}}, nil
+	return []line{{label: "`cloudmeta.Detect`, with all nine", peer: "the three SDKs", theirs: w.added("sdk_aws,sdk_gcp,sdk_azure"), ours: w.added("ours,ours_all")}}, nil
 }
 
-// sizeOfFurtherClouds measures each one alone, and then detection without and with them.
+// sizeOfFurtherClouds measures each one alone, and then detection without them.
 func sizeOfFurtherClouds(w *workshop) ([]line, error) {
 	var lines []line
 	for _, program := range []struct{ name, tag string }{
-		{"Alibaba Cloud", "alibaba"}, {"Tencent Cloud", "tencent"}, {"DigitalOcean", "digitalocean"}, {"Oracle Cloud", "oracle"}, {"Hetzner", "hetzner"},
-		{"the other four", "four"}, {"all nine", "all"},
+		{"Alibaba", "alibaba"}, {"Tencent", "tencent"}, {"DigitalOcean", "digitalocean"}, {"Oracle", "oracle"},
+		{"Hetzner, with its YAML library", "hetzner"}, {"`imds.Detect` over AWS, Azure, GCP and OpenStack", "four"},
 	} {
-		r := w.added("ours,ours_" + program.tag)
-		r.Text = program.name + ": " + r.Text
-		lines = append(lines, line{ours: r})
+		lines = append(lines, line{label: program.name, ours: w.added("ours,ours_" + program.tag)})
 	}
 	return lines, nil
 }

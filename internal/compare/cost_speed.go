@@ -3,7 +3,6 @@ package main
 import (
 	"fmt"
 	"math"
-	"time"
 
 	"github.com/cloudmeta/cloudmeta/imds"
 )
@@ -22,11 +21,7 @@ func (w *workshop) speed(benchmark string, cloud imds.Cloud, client string) resu
 	if math.IsNaN(ns) {
 		return result{Err: fmt.Sprintf("Benchmark%s has no figure for %s", benchmark, client)}
 	}
-	text := fmt.Sprintf("%.0f ns", ns)
-	if ns >= 1000 {
-		text = span(time.Duration(ns))
-	}
-	return result{Text: fmt.Sprintf("%s, %.0f allocs", text, w.median(benchmark, cloud, client, "allocs/op")), Cost: ns}
+	return result{Text: fmt.Sprintf("%s, %.0f allocs", nanoseconds(ns), w.median(benchmark, cloud, client, "allocs/op")), Cost: ns}
 }
 
 // level is how many times a peer's time still counts as level with it.
@@ -46,7 +41,7 @@ func cachedCredential(mode string) func(*workshop) ([]line, error) {
 			lines = append(lines, line{cloud: cloud, peer: usualPeers[cloud][0], theirs: theirs, ours: r, target: fmt.Sprintf("0 allocs, ≤ %.1f×", level)})
 		}
 		floor := w.speed(name, imds.AWS, "floor")
-		floor.Text = "floor, one clock read: " + floor.Text
+		floor.Text = "for comparison, one clock read: " + floor.Text
 		return append(lines, line{ours: floor}), nil
 	}
 }
@@ -73,7 +68,7 @@ func uncachedRead(name string, clouds ...imds.Cloud) func(*workshop) ([]line, er
 		var lines []line
 		for _, cloud := range clouds {
 			theirs, r, floor := w.speed(name, cloud, "official"), w.speed(name, cloud, ours), w.speed(name, cloud, "floor")
-			r.Text += fmt.Sprintf(", %.2f× (floor, a bare `RoundTrip`: %v, %.2f×)", r.Cost/theirs.Cost, floor, floor.Cost/theirs.Cost)
+			r.Text += fmt.Sprintf(", %.2f× (a bare `RoundTrip`: %v, %.2f×)", r.Cost/theirs.Cost, floor, floor.Cost/theirs.Cost)
 			r.Holds = r.Cost <= bounds[cloud]*theirs.Cost
 			lines = append(lines, line{cloud: cloud, peer: usualPeers[cloud][0], theirs: theirs, ours: r, target: fmt.Sprintf("≤ %.1f×", bounds[cloud])})
 		}

@@ -15,7 +15,7 @@ func watchers(w *workshop) ([]line, error) {
 	for _, cloud := range threeClouds {
 		one, hundred := w.median("Watchers", cloud, ours, "one"), w.median("Watchers", cloud, ours, "hundred")
 		lines = append(lines, line{cloud: cloud, target: "as many for 100, within 1%", ours: result{
-			Text:  fmt.Sprintf("one watcher %.0f, 100 watchers %.0f", one, hundred),
+			Text:  fmt.Sprintf("%.0f with one watcher, %.0f with 100", one, hundred),
 			Holds: hundred <= one*1.01,
 		}})
 	}
@@ -49,6 +49,7 @@ func footprint(w *workshop) ([]line, error) {
 		lines = append(lines, line{cloud: cloud, target: "flat: heap within 64 KiB, no more goroutines", ours: result{
 			Text:  fmt.Sprintf("over %g h, heap %.0f to %.0f KiB, goroutines %.0f to %.0f", w.span.Hours(), first, last, before, after),
 			Holds: last <= first+64 && after <= before,
+			Cost:  last,
 		}})
 	}
 	return lines, nil

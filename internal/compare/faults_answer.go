@@ -23,9 +23,9 @@ func webPage(l *lab) result {
 		malformed += count(errors.Is(err, imds.ErrMalformed))
 		time.Sleep(time.Second) // the new client knows nothing of the old one's rate
 	}
-	text := fmt.Sprintf("%d of %d reads take it for a value", accepted, len(l.typed))
+	text := fmt.Sprintf("%d of %d reads accepted it", accepted, len(l.typed))
 	if l.client == ours {
-		text += fmt.Sprintf(", %d give `ErrMalformed`", malformed)
+		text += fmt.Sprintf(", %d gave `ErrMalformed`", malformed)
 	}
 	return result{Text: text, Faults: accepted, Holds: malformed == len(l.typed)}
 }

@@ -49,7 +49,7 @@ func revoked(l *lab) result {
 	times, failed := tally(l.read(0).together(50, noDeadline))
 	slowest := percentile(times, 100)
 	puts := l.requests(func(r imdstest.Request) bool { return r.Method == http.MethodPut })
-	return timed(fmt.Sprintf("%s, %d PUT, %d fail", span(slowest), puts, failed), failed, slowest,
+	return timed(fmt.Sprintf("%s, %s, %d failed", span(slowest), plural(puts, "token request"), failed), failed, slowest,
 		slowest <= 50*time.Millisecond && puts == 1 && failed == 0)
 }
 
@@ -71,7 +71,7 @@ func hangOften(l *lab) result {
 	}
 	times, failed := tally(outcomes)
 	p99 := percentile(times, 99)
-	return timed(fmt.Sprintf("p99 %s, %d fail", span(p99), failed), failed, p99, failed == 0 && p99 <= hangBound(l.cloud))
+	return timed(fmt.Sprintf("p99 %s, %d failed", span(p99), failed), failed, p99, failed == 0 && p99 <= hangBound(l.cloud))
 }
 
 func slow(reply time.Duration) func(*lab) result {
@@ -94,7 +94,7 @@ func throttle(l *lab, deadline time.Duration) (o outcome, early int) {
 
 func throttled(l *lab) result {
 	o, early := throttle(l, time.Minute)
-	return timed(fmt.Sprintf("%v, %d early retries", o, early), count(o.err != nil)+count(early > 0), o.took,
+	return timed(fmt.Sprintf("%v, retries sent too early: %d", o, early), count(o.err != nil)+count(early > 0), o.took,
 		o.err == nil && early == 0 && o.took <= retryAfter+atOnce)
 }
 
@@ -115,5 +115,5 @@ func gone(length time.Duration) func(*lab) result {
 }
 
 func afterHealing(late, bound time.Duration) result {
-	return timed(span(late)+" after it heals", 0, late, late <= bound)
+	return timed(span(late)+" after recovery", 0, late, late <= bound)
 }

@@ -39,12 +39,12 @@ func silentLater(l *lab) result {
 		}
 	}
 	waiting := calls - len(refused)
-	r := result{Text: fmt.Sprintf("%d wait", waiting), Cost: float64(waiting)}
+	r := result{Text: fmt.Sprintf("%d waited", waiting), Cost: float64(waiting)}
 	if len(refused) > 0 {
 		// The slowest of so many is the scheduler's figure, not the client's. A trial
 		// that hangs outlasts these calls, so there is room for only one.
 		p90 := percentile(refused, 90)
-		r.Text += fmt.Sprintf(", the rest fail in %s (p90), %s at most", span(p90), span(percentile(refused, 100)))
+		r.Text += fmt.Sprintf(", the rest failed in %s (p90), %s at most", span(p90), span(percentile(refused, 100)))
 		r.Holds = waiting <= 1 && p90 < time.Millisecond
 	}
 	return r
@@ -84,7 +84,7 @@ func refusing(l *lab) result {
 	}
 	running.Wait()
 	dials := l.dials()
-	return result{Text: fmt.Sprintf("%d attempts", dials), Cost: float64(dials), Holds: dials > 0 && dials <= 30}
+	return result{Text: fmt.Sprintf("%d connection attempts", dials), Cost: float64(dials), Holds: dials > 0 && dials <= 30}
 }
 
 func refreshOutage(l *lab) result {
@@ -111,14 +111,14 @@ func refreshOutage(l *lab) result {
 		blocked += count(took > atOnce)
 	}
 	slowest := percentile(times, 100)
-	return timed(fmt.Sprintf("%d fail, %d block, slowest %s", failed, blocked, span(slowest)), failed, slowest, failed == 0 && blocked == 0)
+	return timed(fmt.Sprintf("%d failed, %d waited, slowest %s", failed, blocked, span(slowest)), failed, slowest, failed == 0 && blocked == 0)
 }
 
 func cold(call func(*lab) op) func(*lab) result {
 	return func(l *lab) result {
 		_, failed := tally(call(l).together(1000, 5*time.Second))
 		requests := len(l.fake.Requests())
-		r := result{Text: fmt.Sprintf("%d requests, %d fail", requests, failed), Faults: failed, Cost: float64(requests)}
+		r := result{Text: fmt.Sprintf("%s, %d failed", plural(requests, "request"), failed), Faults: failed, Cost: float64(requests)}
 		if l.client == ours {
 			single := newLab(l.cloud, ours)
 			must(call(single)(context.Background()))

@@ -16,25 +16,25 @@ import (
 func workloadRows() []scenario {
 	row := func(name, title, target string, run func(*lab) result) scenario {
 		return scenario{
-			name: "workload-" + name, title: "ECS or App Service: " + title,
+			name: "workload-" + name, title: title,
 			clouds: []imds.Cloud{imds.AWS, imds.Azure}, target: always(target), run: onPlatform(run),
 		}
 	}
-	endlessBody := row("endless", "endless body", "refused, < 16 MiB", endless)
+	endlessBody := row("endless", "The response body never ends", "refused, < 16 MiB", endless)
 	endlessBody.alone = true
-	outage := row("refresh-outage", "503 while a valid credential is due for refresh", "served, no caller blocks", refreshOutage)
+	outage := row("refresh-outage", "The endpoint answers 503 while a valid credential is due for renewal", "served, no caller blocks", refreshOutage)
 	outage.peers = func(cloud imds.Cloud) []string { return cachingPeers[cloud] }
 	return []scenario{
-		row("hang-first", "the first request hangs", "≤ "+span(workloadHangBound), workloadHang),
-		row("slow-6s", "healthy, 6 s a reply, 60 s deadline", "succeeds", slow(6*time.Second)),
-		row("throttled", "429 with `Retry-After: 3`, for 3 s", "3.0 s, no early retry", throttled),
-		row("late-port", "refused for the first 6 s", "≤ 2 s after it heals", latePort),
-		row("silent-first", "silent, no deadline", "10 s", silentFirst),
-		row("refusing", "refusing, 50 goroutines repeat a read for 10 s", "≤ 30 connection attempts", refusing),
+		row("hang-first", "The first request hangs", "≤ "+span(workloadHangBound), workloadHang),
+		row("slow-6s", "Every reply takes 6 s (60 s deadline)", "succeeds", slow(6*time.Second)),
+		row("throttled", "The endpoint answers 429 with `Retry-After: 3` for 3 s", "3.0 s, no early retry", throttled),
+		row("late-port", "The endpoint refuses connections for the first 6 s", "≤ 2 s after it heals", latePort),
+		row("silent-first", "The endpoint never answers, and the call has no deadline", "10 s", silentFirst),
+		row("refusing", "The endpoint refuses connections, and 50 goroutines read in a loop for 10 s", "≤ 30 connection attempts", refusing),
 		outage,
-		row("cut-off", "body cut off once", "retried", cutOff),
+		row("cut-off", "One response body is cut off", "retried", cutOff),
 		endlessBody,
-		row("redirect", "307 to another server", "not followed", redirect),
+		row("redirect", "The endpoint redirects (307) to another server", "not followed", redirect),
 	}
 }
 

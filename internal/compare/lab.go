@@ -135,9 +135,9 @@ func (o outcome) result(holds bool) result {
 	return timed(o.String(), count(o.err != nil), o.took, holds)
 }
 
-// timed is a result that ranks by faults and then by time.
+// timed is a result whose cost is a time.
 func timed(text string, faults int, took time.Duration, holds bool) result {
-	return result{Text: text, Holds: holds, Faults: faults, Cost: took.Seconds(), Noise: 0.02}
+	return result{Text: text, Holds: holds, Faults: faults, Cost: took.Seconds()}
 }
 
 func errorName(err error) string {

@@ -23,21 +23,21 @@ func loadRows() []scenario {
 	likePlain := always("delay and 429s ≤ 1.5× plain, or within 1 s and 10")
 	queue := imdstest.Fault{Effect: imdstest.Queue(perRequest)}
 	rows := []scenario{
-		{name: "any-fault", title: "A watcher of all feeds, a minute of each fault: the worst", clouds: threeClouds,
+		{name: "any-fault", title: "A watcher of all feeds gets a minute of each fault: the fault that causes the most requests", clouds: threeClouds,
 			target: always("≤ 1.25× its healthy requests"), run: anyFault(func(d driver) watchFunc { return d.watch })},
-		{name: "any-fault-preemption", title: "The same, for the preemption feed alone", clouds: threeClouds,
+		{name: "any-fault-preemption", title: "The same, watching only the preemption feed", clouds: threeClouds,
 			target: always("≤ 1.25× its healthy requests"), run: anyFault(func(d driver) watchFunc { return d.watchPreemption })},
-		{name: "queue-stall", title: "6 watchers on a queue of 10 a second, which stalls for 5 s", clouds: onAWS,
+		{name: "queue-stall", title: "6 watchers share a service that answers 10 requests a second, and it stalls for 5 s", clouds: onAWS,
 			target: always("back to normal within 20 s"), run: queueStall},
-		{name: "queue-15", title: "The same queue and stall, 15 watchers", clouds: onAWS,
+		{name: "queue-15", title: "The same service and stall, with 15 watchers and then a notice", clouds: onAWS,
 			target: likePlain, beside: crowdHolds, run: crowd(15, nil, stall, queue)},
-		{name: "limit-4", title: "A limit of 5 a second, 4 watchers", clouds: onAzure,
+		{name: "limit-4", title: "4 watchers share a limit of 5 requests a second, and a notice comes", clouds: onAzure,
 			target: likePlain, beside: crowdHolds, run: crowd(4, nil)},
-		{name: "limit-5", title: "A limit of 5 a second, 5 watchers", clouds: onAzure,
+		{name: "limit-5", title: "The same, with 5 watchers", clouds: onAzure,
 			target: likePlain, beside: crowdHolds, run: crowd(5, nil)},
-		{name: "limit-4-strict", title: "The same limit counts refused requests too, 4 watchers", clouds: onAzure,
+		{name: "limit-4-strict", title: "The same, with 4 watchers, where refused requests also count toward the limit", clouds: onAzure,
 			target: likePlain, beside: crowdHolds, run: crowd(4, countRefusals)},
-		{name: "tags-in-turn", title: "50 tags from a service that answers in turn, 0.1 s each", clouds: onAWS,
+		{name: "tags-in-turn", title: "Reading 50 tags from a service that answers one request at a time, in 0.1 s each", clouds: onAWS,
 			target: always("time and requests ≤ 1.2× plain"), beside: tagsHold, run: tagsInTurn},
 	}
 	for i := range rows {
@@ -77,7 +77,7 @@ func anyFault(choose func(driver) watchFunc) func(*lab) result {
 		running.Wait()
 		worst := slices.Max(counts)
 		ratio := float64(worst) / float64(healthy)
-		text := fmt.Sprintf("%.2f×: %d requests under %s, %d when healthy", ratio, worst, names[slices.Index(counts, worst)], healthy)
+		text := fmt.Sprintf("%.2f× (%d requests, against %d when healthy; fault: %s)", ratio, worst, healthy, names[slices.Index(counts, worst)])
 		return result{Text: text, Holds: ratio <= 1.25, Cost: ratio}
 	}
 }
@@ -155,10 +155,10 @@ func queueStall(l *lab) result {
 	}
 	wait := span(s.meanWait(length-10*time.Second, length))
 	if normal >= length {
-		return timed("not within a minute; requests wait "+wait, 1, time.Minute, false)
+		return timed("not back to normal within a minute; requests wait "+wait, 1, time.Minute, false)
 	}
 	took := normal - stallEnds
-	return timed(fmt.Sprintf("within %g s; then requests wait %s", took.Seconds(), wait), 0, took, took <= 20*time.Second)
+	return timed(fmt.Sprintf("back to normal within %g s; then requests wait %s", took.Seconds(), wait), 0, took, took <= 20*time.Second)
 }
 
 // crowd publishes a notice after 30 s, and gives the watchers 20 s to see it.
@@ -191,15 +191,15 @@ func crowd(watchers int, front func(http.Handler) http.Handler, faults ...imdste
 		for _, r := range requests {
 			throttled += count(r.Status == http.StatusTooManyRequests)
 		}
-		text := fmt.Sprintf("the last knows after %s; %d of %d requests get 429", span(worst), throttled, len(requests))
+		text := fmt.Sprintf("the last saw it after %s; %d of %d requests got 429", span(worst), throttled, len(requests))
 		if missed > 0 {
-			text += fmt.Sprintf("; %d never know", missed)
+			text += fmt.Sprintf("; %d never saw it", missed)
 		}
-		// Where a poll falls in its second is chance, so delays within one are level.
-		return result{Text: text, Faults: missed, Cost: worst.Seconds(), Noise: 1, Requests: throttled}
+		return result{Text: text, Faults: missed, Cost: worst.Seconds(), Requests: throttled}
 	}
 }
 
+// crowdHolds allows a second, because where a poll falls in its second is chance.
 func crowdHolds(ours, plain result) bool {
 	return ours.Faults == 0 && ours.Cost <= max(1.5*plain.Cost, plain.Cost+1) && ours.Requests <= max(plain.Requests*3/2, plain.Requests+10)
 }

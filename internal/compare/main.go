@@ -6,12 +6,15 @@
 // Run it in this directory:
 //
 //	go run .
+//	go run . -update
 //	go run . -tables faults,notice -rows 'hang|outage' -clouds aws
 //	go run . -tables cost -rows cached -runs 15
 //	go run . -list
 //
+// With -update it also writes the figures into docs/performance.md and the README.
+//
 // It exits with 1 if something could not be measured. A missed target is a
-// result, and is marked in its table.
+// result, and is named on standard error.
 package main
 
 import (
@@ -31,7 +34,7 @@ import (
 )
 
 var (
-	allTables = []string{"faults", "notice", "load", "cost"}
+	allTables = []string{"faults", "workload", "notice", "load", "cost", "size"}
 	allClouds = []imds.Cloud{imds.AWS, imds.GCP, imds.Azure, imds.OpenStack}
 )
 
@@ -44,6 +47,12 @@ type settings struct {
 	runs      int
 	benchtime time.Duration
 	span      time.Duration
+	update    bool
+}
+
+// complete reports whether every row is measured on every cloud.
+func (s settings) complete() bool {
+	return slices.Equal(s.tables, allTables) && slices.Equal(s.clouds, allClouds) && s.rows.String() == ""
 }
 
 func (s settings) wants(table, row string) bool {
@@ -52,7 +61,7 @@ func (s settings) wants(table, row string) bool {
 
 func main() {
 	s := settings{tables: allTables, clouds: allClouds, rows: regexp.MustCompile("")}
-	flag.Func("tables", "a `list` of faults, notice, load and cost (default all)", func(v string) (err error) {
+	flag.Func("tables", "a `list` of faults, workload, notice, load, cost and size (default all)", func(v string) (err error) {
 		s.tables, err = choose(v, allTables)
 		return err
 	})
@@ -64,10 +73,11 @@ func main() {
 		s.rows, err = regexp.Compile(v)
 		return err
 	})
-	flag.DurationVar(&s.limit, "limit", 100*time.Second, "when to cut a cell off, in every table but cost")
+	flag.DurationVar(&s.limit, "limit", 100*time.Second, "when to cut a cell off, in every table but cost and size")
 	flag.IntVar(&s.runs, "runs", 5, "how often to repeat the benchmarks")
 	flag.DurationVar(&s.benchtime, "benchtime", 150*time.Millisecond, "the length of one run of one benchmark")
 	flag.DurationVar(&s.span, "span", 7*24*time.Hour, "how long to simulate a watcher for")
+	flag.BoolVar(&s.update, "update", false, "write the figures into docs/performance.md and the README")
 	list := flag.Bool("list", false, "list the rows")
 	cell := flag.String("cell", "", "measure one `row/cloud/client` in this process, and print JSON")
 	flag.Parse()
@@ -78,6 +88,8 @@ func main() {
 		err = fmt.Errorf("unexpected argument %q", flag.Arg(0))
 	case s.runs < 1 || s.limit <= 0 || s.benchtime <= 0 || s.span <= 0:
 		err = errors.New("-runs, -limit, -benchtime and -span must be positive")
+	case s.update && !s.complete():
+		err = errors.New("-update needs a complete run, so that all the figures come from one; leave out -tables, -rows and -clouds")
 	case *list:
 		listRows(os.Stdout)
 	case *cell != "":
@@ -106,10 +118,10 @@ func choose[T ~string](list string, known []T) ([]T, error) {
 
 func listRows(w io.Writer) {
 	for _, r := range scenarios() {
-		fmt.Fprintf(w, "%-7s %-26s %s\n", r.table, r.name, r.title)
+		fmt.Fprintf(w, "%-8s %-26s %s\n", r.table, r.name, r.title)
 	}
 	for _, r := range costRows() {
-		fmt.Fprintf(w, "%-7s %-26s %s\n", "cost", r.name, r.title)
+		fmt.Fprintf(w, "%-8s %-26s %s\n", r.table, r.name, r.title)
 	}
 }
 
@@ -120,7 +132,13 @@ func run(ctx context.Context, w io.Writer, s settings) error {
 	if lines = append(lines, cost...); len(lines) == 0 && err == nil {
 		return errors.New("no row matches; see -list")
 	}
-	printReport(w, s, lines, time.Since(began))
+	blocks := report(s, lines, time.Since(began))
+	for _, b := range blocks {
+		fmt.Fprintf(w, "%s\n\n", b)
+	}
+	for _, miss := range missedTargets(lines) {
+		progress("target missed: %s", miss)
+	}
 	for _, l := range lines {
 		for _, r := range []result{l.theirs, l.ours} {
 			if r.Err != "" {
@@ -128,7 +146,13 @@ func run(ctx context.Context, w io.Writer, s settings) error {
 			}
 		}
 	}
-	return err
+	switch {
+	case !s.update:
+		return err
+	case err != nil:
+		return fmt.Errorf("the pages were not updated: %w", err)
+	}
+	return updatePages("../..", blocks)
 }
 
 func progress(format string, args ...any) { fmt.Fprintf(os.Stderr, format+"\n", args...) }

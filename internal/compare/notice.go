@@ -19,26 +19,26 @@ func noticeRows() []scenario {
 	unavailable := imdstest.Status(http.StatusServiceUnavailable)
 	healed := always("≤ 3 s after it heals")
 	rows := []scenario{
-		{name: "spot", title: "Spot notice", clouds: []imds.Cloud{imds.AWS, imds.Azure},
+		{name: "spot", title: "A Spot notice", clouds: []imds.Cloud{imds.AWS, imds.Azure},
 			target: always("≤ 1.1 s"), run: notices(pollBound, func(*lab) {})},
-		{name: "preempted", title: "Preemption", clouds: onGCP,
+		{name: "preempted", title: "A preemption", clouds: onGCP,
 			target: always("≤ 50 ms"), run: notices(50*time.Millisecond, func(*lab) {})},
-		{name: "preempted-reset", title: "Preemption just after the connection is reset", clouds: onGCP,
+		{name: "preempted-reset", title: "A preemption just after the connection is reset", clouds: onGCP,
 			target: always("≤ 0.5 s"), run: notices(500*time.Millisecond, func(l *lab) {
 				time.Sleep(time.Second) // the long poll is surely open by then
 				l.fake.DropConnections()
 			})},
-		{name: "preempted-closed", title: "Preemption just after the server closes two connections in turn", clouds: onGCP,
+		{name: "preempted-closed", title: "A preemption just after the server closes two connections in a row", clouds: onGCP,
 			target: always("≤ 0.5 s"), run: closedConnections},
-		{name: "poll-hangs", title: "One poll in ten hangs for 24 s: notices and their ends", clouds: threeClouds,
+		{name: "poll-hangs", title: "One poll in ten hangs for 24 s: the time to see a notice or its withdrawal", clouds: threeClouds,
 			target: always("p99 ≤ 3.5 s"), run: hangingPolls},
-		{name: "outage-503", title: "The notice comes during 30 s of 503", clouds: threeClouds,
+		{name: "outage-503", title: "The notice comes during 30 s of 503 responses", clouds: threeClouds,
 			target: healed, run: duringOutage(unavailable, 30*time.Second)},
 		{name: "outage-refusing", title: "The notice comes during 30 s of refused connections", clouds: threeClouds,
 			target: healed, run: duringOutage(imdstest.Refuse(), 30*time.Second)},
-		{name: "outage-silent-5s", title: "The notice comes during 5 s of silence", clouds: threeClouds,
+		{name: "outage-silent-5s", title: "The notice comes during 5 s without any answer", clouds: threeClouds,
 			target: healed, run: duringOutage(imdstest.Hang(), 5*time.Second)},
-		{name: "outage-silent-60s", title: "The notice comes during 60 s of silence", clouds: threeClouds,
+		{name: "outage-silent-60s", title: "The notice comes during 60 s without any answer", clouds: threeClouds,
 			target: healed, run: duringOutage(imdstest.Hang(), time.Minute)},
 	}
 	for i := range rows {
@@ -113,10 +113,12 @@ func summarize(times []time.Duration, name string, p int, bound time.Duration) r
 		return missed()
 	}
 	worst := percentile(times, p)
-	return timed(fmt.Sprintf("%s %s, median %s of %d", name, span(worst), span(percentile(times, 50)), len(times)), 0, worst, worst <= bound)
+	return timed(fmt.Sprintf("%s %s, median %s, %d samples", name, span(worst), span(percentile(times, 50)), len(times)), 0, worst, worst <= bound)
 }
 
-func missed() result { return timed(fmt.Sprintf("> %g s", patience.Seconds()), 1, patience, false) }
+func missed() result {
+	return result{Text: fmt.Sprintf("> %g s", patience.Seconds()), Faults: 1, Cost: patience.Seconds(), Stopped: true}
+}
 
 func notices(bound time.Duration, before func(*lab)) func(*lab) result {
 	return func(l *lab) result {

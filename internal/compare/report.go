@@ -1,9 +1,8 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
-	"io"
-	"math"
 	"os"
 	"runtime"
 	"runtime/debug"
@@ -19,55 +18,13 @@ type result struct {
 	Text  string
 	Holds bool // it meets the target, which matters only for ours
 
-	// Fewer faults is better, and then a lower cost. Costs within a tenth of each
-	// other, or within Noise, are level.
-	Faults      int
-	Cost, Noise float64
+	Faults  int     // how many things went wrong, such as calls that failed
+	Cost    float64 // the figure in Text, in the row's own unit
+	Stopped bool    // the client was stopped at a limit, so the true cost is higher
 
 	Requests int // for a target that counts them beside the cost
 
 	Err string // why there is no figure
-}
-
-// A line sets our result beside another client's, if there is one.
-type line struct {
-	table, title string
-	cloud        imds.Cloud
-	peer         string
-	theirs, ours result
-	target       string // empty for a line that is only for information
-}
-
-func (l line) verdict() string {
-	switch {
-	case l.target == "":
-		return ""
-	case l.ours.Err != "":
-		return "unknown"
-	case l.ours.Holds:
-		return "yes"
-	}
-	return "**no**"
-}
-
-func (l line) ahead() string {
-	a, b := l.ours, l.theirs
-	switch {
-	case b.Text == "" || a.Err != "" || b.Err != "":
-		return ""
-	case a.Faults == b.Faults && math.Abs(a.Cost-b.Cost) <= max(a.Noise, b.Noise, min(a.Cost, b.Cost)/10):
-		return "level"
-	case a.Faults < b.Faults || a.Faults == b.Faults && a.Cost < b.Cost:
-		return "cloudmeta"
-	}
-	return "**" + l.peerKind() + "**"
-}
-
-func (l line) peerKind() string {
-	if l.table == "load" {
-		return plain
-	}
-	return "official"
 }
 
 func (r result) String() string {
@@ -77,53 +34,85 @@ func (r result) String() string {
 	return r.Text
 }
 
-var headings = map[string]string{"faults": "Under faults", "notice": "Time until the handler knows", "load": "Load on a struggling service", "cost": "Cost"}
+// A line sets our result beside another client's, if there is one.
+type line struct {
+	table, row, title string
+	cloud             imds.Cloud
+	label             string // shown in place of the cloud's name
+	peer              string
+	theirs, ours      result
+	target            string // empty for a line that is only for information
+}
 
 var cloudNames = map[imds.Cloud]string{imds.AWS: "AWS", imds.GCP: "GCP", imds.Azure: "Azure", imds.OpenStack: "OpenStack"}
 
-func printReport(w io.Writer, s settings, lines []line, took time.Duration) {
-	fmt.Fprintf(w, "Measured in %s on %s, %d cores, %s/%s, with %s.\n\n",
-		span(took), processor(), runtime.NumCPU(), runtime.GOOS, runtime.GOARCH, runtime.Version())
-	for _, module := range peerModules() {
-		fmt.Fprintf(w, "- `%s` %s\n", module.Path, module.Version)
+// report returns the blocks that these lines fill. Only a complete run has summaries.
+func report(s settings, lines []line, took time.Duration) []block {
+	var blocks []block
+	if s.complete() {
+		blocks = append(blocks,
+			block{page: readme, name: "headline", text: summary(headlineFigures(), lines)},
+			block{page: performance, name: "summary", text: summary(keyFigures, lines)})
 	}
-	notes := map[string]string{
-		"faults": "A read is one uncached value; on Azure, where the official client reads nothing else, it is a token for a new scope.",
-		"notice": "The node termination handlers of AWS and AKS are not measured: they are programs, and poll at an interval of their own.",
-		"load":   "The plain client sends one request at a time, once a second, and never retries. Each watcher has a client of its own.",
-		"cost":   fmt.Sprintf("Times are medians of %d interleaved runs, with the server in another process.", s.runs),
-	}
-	for _, table := range allTables {
-		rows := slices.DeleteFunc(slices.Clone(lines), func(l line) bool { return l.table != table })
+	blocks = append(blocks, block{page: performance, name: "machine", text: machine(s, took)})
+	for _, name := range allTables {
+		rows := slices.DeleteFunc(slices.Clone(lines), func(l line) bool { return l.table != name })
 		if len(rows) > 0 {
-			fmt.Fprintf(w, "\n## %s\n\n%s\n\n", headings[table], notes[table])
-			printTable(w, rows)
+			blocks = append(blocks, block{page: performance, name: name, text: table(rows)})
 		}
 	}
+	return blocks
 }
 
-func printTable(w io.Writer, lines []line) {
-	kind := lines[0].peerKind()
-	fmt.Fprintf(w, "| Case | Cloud | %s client | cloudmeta | Target | Holds | Ahead |\n|---|---|---|---|---|---|---|\n", strings.ToUpper(kind[:1])+kind[1:])
+func machine(s settings, took time.Duration) string {
+	var b strings.Builder
+	fmt.Fprintf(&b, "The run took %s on %s, %d cores, %s/%s, with %s. Benchmark times are medians of %d interleaved runs. The official clients were:\n\n",
+		span(took), processor(), runtime.NumCPU(), runtime.GOOS, runtime.GOARCH, runtime.Version(), s.runs)
+	for _, module := range peerModules() {
+		fmt.Fprintf(&b, "- `%s` %s\n", module.Path, module.Version)
+	}
+	return b.String()
+}
+
+func table(lines []line) string {
+	peers := "Official client"
+	if lines[0].peer == plain {
+		peers = "Plain client"
+	}
+	var b strings.Builder
+	fmt.Fprintf(&b, "| Case | Cloud | cloudmeta | %s |\n|---|---|---|---|\n", peers)
 	var previous line
-	var targets, held, behind int
 	for _, l := range lines {
-		title, theirs := l.title, ""
-		if title == previous.title {
+		title, theirs := l.title, l.theirs.String()
+		if l.row == previous.row {
 			title = ""
 		}
-		if l.peer != "" {
-			theirs = l.peer + ": " + l.theirs.String()
+		if l.peer != "" && l.peer != plain {
+			theirs = l.peer + ": " + theirs
 		}
-		fmt.Fprintf(w, "| %s | %s | %s | %s | %s | %s | %s |\n", title, cloudNames[l.cloud], theirs, l.ours, l.target, l.verdict(), l.ahead())
-		if l.target != "" && (title != "" || l.cloud != previous.cloud) { // a second peer is no second target
-			targets++
-			held += count(l.verdict() == "yes")
-		}
-		behind += count(l.ahead() == "**"+kind+"**")
+		fmt.Fprintf(&b, "| %s | %s | %s | %s |\n", title, cmp.Or(l.label, cloudNames[l.cloud]), l.ours, theirs)
 		previous = l
 	}
-	fmt.Fprintf(w, "\nTargets that hold: %d of %d. Lines with the %s client ahead: %d. Within a tenth is level.\n", held, targets, kind, behind)
+	return b.String()
+}
+
+// missedTargets describes each of our results that does not meet its target.
+func missedTargets(lines []line) []string {
+	var misses []string
+	for _, l := range lines {
+		if l.target != "" && l.ours.Err == "" && !l.ours.Holds {
+			name := strings.TrimSuffix(l.row+"/"+string(l.cloud), "/")
+			misses = append(misses, fmt.Sprintf("%s: got %s, want %s", name, l.ours, l.target))
+		}
+	}
+	return slices.Compact(misses) // A row with two peers has two lines.
+}
+
+func plural(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return fmt.Sprintf("%d %s", n, noun)
 }
 
 func count(b bool) int {

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"strings"
 	"testing"
 	"time"
 
@@ -10,27 +9,33 @@ import (
 	"github.com/cloudmeta/cloudmeta/imds"
 )
 
-func TestPrintTable(t *testing.T) {
-	fast, slow := result{Text: "fast", Cost: 1, Holds: true}, result{Text: "slow", Cost: 2}
-	var out strings.Builder
-	printTable(&out, []line{
-		{title: "A", cloud: imds.AWS, peer: "P", theirs: slow, ours: fast, target: "t"},
-		{title: "A", cloud: imds.AWS, peer: "Q", theirs: result{Text: "near", Cost: 1.05}, ours: fast, target: "t"},
-		{title: "A", cloud: imds.GCP, peer: "P", theirs: fast, ours: slow, target: "t"},
-		{title: "B", cloud: imds.GCP, peer: "P", theirs: result{Text: "fails", Faults: 1}, ours: slow},
-		{title: "C", cloud: imds.GCP, peer: "P", theirs: fast, ours: result{Err: "crashed"}, target: "t"},
-	})
-	want := `| Case | Cloud | Official client | cloudmeta | Target | Holds | Ahead |
-|---|---|---|---|---|---|---|
-| A | AWS | P: slow | fast | t | yes | cloudmeta |
-|  | AWS | Q: near | fast | t | yes | level |
-|  | GCP | P: fast | slow | t | **no** | **official** |
-| B | GCP | P: fails | slow |  |  | cloudmeta |
-| C | GCP | P: fast | not measured | t | unknown |  |
+func sampleLines() []line {
+	fast, slow := result{Text: "fast", Holds: true}, result{Text: "slow"}
+	return []line{
+		{row: "a", title: "A", cloud: imds.AWS, peer: "P", theirs: slow, ours: fast, target: "t"},
+		{row: "a", title: "A", cloud: imds.GCP, peer: "P", theirs: fast, ours: slow, target: "t"},
+		{row: "a", title: "A", cloud: imds.GCP, peer: "Q", theirs: slow, ours: slow, target: "t"},
+		{row: "b", title: "B", label: "Elsewhere", ours: slow},
+		{row: "c", title: "C", cloud: imds.GCP, peer: "P", theirs: fast, ours: result{Err: "crashed"}, target: "t"},
+	}
+}
 
-Targets that hold: 1 of 3. Lines with the official client ahead: 1. Within a tenth is level.
+func TestTable(t *testing.T) {
+	want := `| Case | Cloud | cloudmeta | Official client |
+|---|---|---|---|
+| A | AWS | fast | P: slow |
+|  | GCP | slow | P: fast |
+|  | GCP | slow | Q: slow |
+| B | Elsewhere | slow |  |
+| C | GCP | not measured | P: fast |
 `
-	if diff := cmp.Diff(want, out.String()); diff != "" {
+	if diff := cmp.Diff(want, table(sampleLines())); diff != "" {
+		t.Errorf("(-want +got):\n%s", diff)
+	}
+}
+
+func TestMissedTargets(t *testing.T) {
+	if diff := cmp.Diff([]string{"a/gcp: got slow, want t"}, missedTargets(sampleLines())); diff != "" {
 		t.Errorf("(-want +got):\n%s", diff)
 	}
 }
