@@ -279,7 +279,7 @@ func TestNotReadyWhileTheHookCannotUncordon(t *testing.T) {
 	})
 }
 
-func TestStaysCordonedWhileAFeedIsBlind(t *testing.T) {
+func TestStaysCordonedWhileAFeedFails(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := started(t, imdstest.NewAWS())
 		id := r.preempt()
