@@ -65,7 +65,13 @@ func TestBlankUserDataIsNoneAtOnce(t *testing.T) {
 	for _, c := range allClouds {
 		tb.Run(t, string(c.name), func(t *testing.T) {
 			server := c.server()
-			server.Update(func(m *imdstest.Machine) { m.UserData, m.BlankUserData = nil, true })
+			server.Update(func(m *imdstest.Machine) { m.UserData = nil })
+			switch c.name {
+			case imds.AWS, imds.OpenStack:
+				tb.Serve(server, "/user", "")
+			case imds.GCP:
+				server.Update(func(m *imdstest.Machine) { m.Tags["user-data"] = "" })
+			}
 			client := tb.Client(t, c.provider(), server)
 			tb.Takes(t, 0, 0, func() { tb.Is(t, tb.Err(client.UserData(t.Context())), imds.ErrNotFound) })
 			for _, r := range tb.Requests(server, "user") {
@@ -112,11 +118,10 @@ func TestACredentialServerIsDetectedOnlyAsALastResort(t *testing.T) {
 		tb.Run(t, tt.name, func(t *testing.T) {
 			t.Setenv(variable, tt.endpoint)
 			server := imdstest.NewAWS()
-			server.Update(func(m *imdstest.Machine) {
-				if m.AWS.CredentialsOnly = true; tt.noRole {
-					m.Identities = nil
-				}
-			})
+			tb.ServeOnlyCredentials(server)
+			if tt.noRole {
+				server.Update(func(m *imdstest.Machine) { m.Identities = nil })
+			}
 			tb.Equal(t, outcome(t, imds.Options{Host: tt.host, Transport: server}), tt.want)
 		})
 	}

@@ -14,14 +14,12 @@ import (
 	tb "github.com/cloudmeta/cloudmeta/internal/testbed"
 )
 
-func credentialsOnly(m *imdstest.Machine) { m.AWS.CredentialsOnly = true }
-
 func TestACredentialServerGivesKeysAndNeverLooksQuiet(t *testing.T) {
-	for name, tokenRequest := range map[string]imdstest.Effect{"no token path": {}, "the PUT is ignored": imdstest.HopLimit()} {
+	for name, tokenRequest := range map[string]imdstest.Effect{"no token path": imdstest.Proxy(http.StatusNotFound), "the PUT is ignored": imdstest.HopLimit()} {
 		t.Run(name, func(t *testing.T) {
 			run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
-				server.Update(credentialsOnly)
 				server.Inject(onPUT(tokenRequest))
+				tb.ServeOnlyCredentials(server)
 				tb.Equal(t, tb.Must(client.Credentials(t.Context(), nil))(t).Identity, "node-role")
 				assert.Contains(t, tb.Is(t, tb.Err(client.Events(t.Context(), nil)), imds.ErrDenied).Hint, "credential server")
 			})
@@ -32,7 +30,7 @@ func TestACredentialServerGivesKeysAndNeverLooksQuiet(t *testing.T) {
 func TestACredentialServerIsNotAskedIfIMDSv1IsForbidden(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		server := imdstest.NewAWS()
-		server.Update(credentialsOnly)
+		tb.ServeOnlyCredentials(server)
 		client := tb.Client(t, aws.Provider(&aws.Options{DisableIMDSv1: true}), server)
 		tb.Is(t, tb.Err(client.Credentials(t.Context(), nil)), imds.ErrDenied)
 		tb.Equal(t, tokenless(server), 0)
@@ -85,9 +83,10 @@ func TestALookAlikeIsNotQuietWhileTheProofFails(t *testing.T) {
 
 func TestBlankListsAreAnswers(t *testing.T) {
 	run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
-		server.Update(func(m *imdstest.Machine) {
-			m.Identities, m.SSHKeys, m.AWS.TagsHidden, m.AWS.BlankLists = nil, nil, true, true
-		})
+		server.Update(func(m *imdstest.Machine) { m.AWS.TagsHidden = true })
+		for _, list := range []string{"security-credentials", "public-keys", "tags/instance"} {
+			tb.Serve(server, list, "")
+		}
 		tb.Takes(t, 0, 0, func() {
 			assert.Contains(t, tb.Is(t, tb.Err(client.Tags(t.Context())), imds.ErrNotFound).Hint, "--instance-metadata-tags")
 			tb.Is(t, tb.Err(client.Credentials(t.Context(), nil)), imds.ErrNoIdentity)

@@ -1,6 +1,7 @@
 package azure_test
 
 import (
+	"bytes"
 	"encoding/base64"
 	"encoding/json"
 	"errors"
@@ -244,7 +245,11 @@ func TestAGeneratedKeyIsUnwrapped(t *testing.T) {
 	rsa := "ssh-rsa AAAAB3NzaC1yc2EAAAADAQABAAABAQ" + strings.Repeat("C", 342) + " generated-by-azure"
 	run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
 		keys := []string{rsa, tb.SSHKey + " " + strings.Repeat("a long comment,", 9)}
-		server.Update(func(m *imdstest.Machine) { m.SSHKeys, m.Azure.WrapSSHKeys = keys, true })
+		var wrapped []string
+		for _, key := range keys {
+			wrapped = append(wrapped, string(bytes.Join(slices.Collect(slices.Chunk([]byte(key), 64)), []byte("\r\n")))+"\r\n")
+		}
+		server.Update(func(m *imdstest.Machine) { m.SSHKeys = wrapped })
 		assert.Contains(t, string(tb.Must(client.Get(t.Context(), instancePath))(t)), rsa[:64]+`\r\n`)
 		tb.Equal(t, tb.Must(client.SSHKeys(t.Context()))(t), keys)
 	})

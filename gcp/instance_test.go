@@ -158,7 +158,8 @@ func TestSSHKeysAreThoseThatTheAgentInstalls(t *testing.T) {
 
 func TestAppEnginesRegionIsNotInItsZone(t *testing.T) {
 	run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
-		server.Update(func(m *imdstest.Machine) { m.Zone, m.Region, m.GCP.ServeRegion = "us16", "us-central1", true })
+		server.Update(func(m *imdstest.Machine) { m.Zone = "us16" })
+		tb.Serve(server, "instance/region", "projects/123456789012/regions/us-central1")
 		got := tb.Must(client.Instance(t.Context()))(t)
 		tb.Equal(t, got.Zone, "us16")
 		tb.Equal(t, got.Region, "us-central1")

@@ -66,10 +66,6 @@ func (a *aws) serve(c *call) (reply, error) {
 	s := c.server
 	version, path, _ := strings.Cut(strings.TrimPrefix(c.Path, "/"), "/")
 	path = "/" + path
-	settings := s.machine.AWS
-	if settings.CredentialsOnly && !strings.HasPrefix(path+"/", awsRoles) {
-		return reply{status: http.StatusNotFound, header: http.Header{}, body: "404 page not found\n"}, nil
-	}
 	if path == "/api/token" {
 		return a.issueToken(c, version), nil
 	}
@@ -77,7 +73,7 @@ func (a *aws) serve(c *call) (reply, error) {
 		return a.failure(c, http.StatusMethodNotAllowed), nil
 	}
 	var left time.Duration
-	if tokens := c.Header[awsTokenHeader]; len(tokens) > 0 || !settings.AllowIMDSv1 && !settings.CredentialsOnly {
+	if tokens := c.Header[awsTokenHeader]; len(tokens) > 0 || !s.machine.AWS.AllowIMDSv1 {
 		left = time.Until(s.sessions.expiry[nth(tokens, 0)])
 		if len(tokens) != 1 || left <= 0 {
 			return a.failure(c, http.StatusUnauthorized), nil
@@ -118,10 +114,6 @@ func (a *aws) read(s *Server, version, path string) (string, bool) {
 		return "", false
 	}
 	body, ok := a.tree.get(s, a.build).read(path)
-	lists := []string{awsRoles, awsMeta + "public-keys/", awsMeta + "tags/instance/"}
-	if !ok && s.machine.AWS.BlankLists && slices.Contains(lists, strings.TrimSuffix(path, "/")+"/") {
-		return "", true
-	}
 	if role := strings.TrimPrefix(path, awsRoles); ok && role != path && role != "" {
 		cred := s.credential(strings.TrimSuffix(role, "/"), 6*time.Hour)
 		body = toJSON(object{
@@ -192,7 +184,7 @@ func (a *aws) build(s *Server) files {
 }
 
 func (f files) putUserData(m *Machine) {
-	if m.servesUserData() {
+	if len(m.UserData) > 0 {
 		f["/user-data"] = string(m.UserData)
 	}
 }
@@ -291,7 +283,7 @@ func (a *aws) putIdentityDocument(f files, m *Machine) {
 	}, "", "  ")
 	f[dir+"document"] = string(doc)
 	sum := sha512.Sum512(doc)
-	f[dir+"signature"] = wrapLines(base64.StdEncoding.EncodeToString(sum[:]), 76, "\n")
-	f[dir+"pkcs7"] = wrapLines(unsignedPKCS7(string(doc)), 76, "\n")
+	f[dir+"signature"] = wrapLines(base64.StdEncoding.EncodeToString(sum[:]), 76)
+	f[dir+"pkcs7"] = wrapLines(unsignedPKCS7(string(doc)), 76)
 	f[dir+"rsa2048"] = f[dir+"pkcs7"]
 }

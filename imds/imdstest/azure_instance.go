@@ -62,9 +62,6 @@ func azureCompute(m *Machine) object {
 		tags = append(tags, object{"name": name, "value": m.Tags[name]})
 	}
 	for _, key := range m.SSHKeys {
-		if m.Azure.WrapSSHKeys {
-			key = wrapLines(key, 64, "\r\n") + "\r\n"
-		}
 		keys = append(keys, object{"keyData": key, "path": "/home/azureuser/.ssh/authorized_keys"})
 	}
 	urn, imageID := strings.Split(m.Image, ":"), ""

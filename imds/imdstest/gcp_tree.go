@@ -93,9 +93,6 @@ func (g *gcp) build(s *Server) keys {
 	if isNumber(m.ID) {
 		instance["id"] = json.Number(m.ID)
 	}
-	if m.GCP.ServeRegion {
-		instance["region"] = owner + "regions/" + m.Region
-	}
 	root := keys{"instance": instance, "project": project}
 	if g.serverless != "" {
 		g.makeServerless(m, instance)
@@ -138,7 +135,7 @@ func instanceAttributes(m *Machine) object {
 	case !utf8.Valid(m.UserData): // an attribute holds only text
 		out["user-data"] = base64.StdEncoding.EncodeToString(m.UserData)
 		out["user-data-encoding"] = "base64"
-	case m.servesUserData():
+	case len(m.UserData) > 0:
 		out["user-data"] = string(m.UserData)
 	}
 	if len(m.SSHKeys) > 0 {

@@ -16,7 +16,7 @@ type Machine struct {
 	Type     string // instance type, VM size, machine type or flavor
 	Image    string // on Azure, publisher:offer:sku:version or a resource ID; not on OpenStack
 	Account  string // account, subscription or project ID
-	Region   string // AWS and Azure; on GCP, see ServeRegion
+	Region   string // AWS and Azure, and GCP's serverless platforms
 	Zone     string // on Azure, a bare number
 	Spot     bool
 
@@ -28,10 +28,6 @@ type Machine struct {
 
 	UserData []byte   // empty means none
 	SSHKeys  []string // OpenSSH public key lines
-
-	// BlankUserData serves the lack of user data as an empty 200 in place of a 404,
-	// as happens when it is set to the empty string. Azure has no such difference.
-	BlankUserData bool
 
 	// Identities are the IAM role (only the first counts), the managed
 	// identities, or the service accounts (the first is "default"). Without
@@ -97,14 +93,6 @@ type AWSSettings struct {
 	ZoneID      string // such as "euw1-az2"; empty gives 404
 	AllowIMDSv1 bool   // answer requests that carry no session token
 	TagsHidden  bool   // tag access is off, so the tag paths give 404
-
-	// BlankLists serves an empty 200, in place of a 404, for the list of roles or
-	// of SSH keys when there are none, and for tags/instance when tags are hidden.
-	BlankLists bool
-
-	// CredentialsOnly acts as a developer's credential server. It serves the role
-	// paths with no session token, and gives 404 for all else, token requests too.
-	CredentialsOnly bool
 }
 
 // AzureSettings are the switches of the Azure service.
@@ -116,10 +104,6 @@ type AzureSettings struct {
 	// Environment is azEnvironment, such as "AzureChinaCloud". Empty means the
 	// public cloud. A token for another cloud's Resource Manager is refused.
 	Environment string
-
-	// WrapSSHKeys breaks each key with CRLF every 64 characters, as in the keys
-	// that Azure generates.
-	WrapSSHKeys bool
 
 	// StandardPublicIP moves the public addresses from the instance document to
 	// /metadata/loadbalancer, which otherwise gives 404.
@@ -148,9 +132,6 @@ type GCPSettings struct {
 	// Scopes are the VM's access scopes. Nil means cloud-platform alone. A token
 	// request that enforces any other scope gets 400.
 	Scopes []string
-
-	// ServeRegion adds instance/region, as on App Engine and Cloud Run.
-	ServeRegion bool
 
 	// MaintenanceDirectory makes upcoming-maintenance a directory, so that it gives
 	// 301 unless it is read with a final slash or recursively.
@@ -201,8 +182,6 @@ func (m Machine) clone() Machine {
 	m.GCP.ProjectAttributes = maps.Clone(m.GCP.ProjectAttributes)
 	return m
 }
-
-func (m *Machine) servesUserData() bool { return len(m.UserData) > 0 || m.BlankUserData }
 
 // sampleMachine holds what the four default machines have in common.
 func sampleMachine(mac, private, public string) Machine {

@@ -116,7 +116,7 @@ func (o *openStack) read(s *Server, p string) (string, bool) {
 
 func novaFile(m *Machine, version, name string) (string, bool) {
 	names := []string{"meta_data.json"}
-	if m.servesUserData() {
+	if len(m.UserData) > 0 {
 		names = append(names, "user_data")
 	}
 	for _, later := range [][2]string{

@@ -32,11 +32,11 @@ func unsignedPKCS7(payload string) string {
 	return base64.StdEncoding.EncodeToString(der)
 }
 
-// wrapLines breaks text into lines of a width, with lineEnd between them.
-func wrapLines(text string, width int, lineEnd string) string {
+// wrapLines breaks text into lines of a width.
+func wrapLines(text string, width int) string {
 	var out strings.Builder
 	for ; len(text) > width; text = text[width:] {
-		out.WriteString(text[:width] + lineEnd)
+		out.WriteString(text[:width] + "\n")
 	}
 	return out.String() + text
 }

@@ -121,6 +121,14 @@ func Serve(s *imdstest.Server, path, body string) (remove func()) {
 	return s.Inject(imdstest.Fault{Effect: imdstest.Respond(http.StatusOK, body), Path: path})
 }
 
+// ServeOnlyCredentials makes an AWS emulator act as a developer's credential server.
+// It serves the role paths with no session token, and gives 404 for all else.
+func ServeOnlyCredentials(s *imdstest.Server) {
+	s.Update(func(m *imdstest.Machine) { m.AWS.AllowIMDSv1 = true })
+	s.Inject(imdstest.Fault{Path: "/iam/security-credentials"})
+	s.Inject(imdstest.Fault{Effect: imdstest.Proxy(http.StatusNotFound)})
+}
+
 // Addresses writes each as "IP", followed by "*" if primary and "^" if public.
 func Addresses(n imds.Network) []string {
 	var list []string

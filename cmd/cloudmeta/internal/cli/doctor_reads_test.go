@@ -13,6 +13,7 @@ import (
 
 	"github.com/cloudmeta/cloudmeta/imds"
 	"github.com/cloudmeta/cloudmeta/imds/imdstest"
+	tb "github.com/cloudmeta/cloudmeta/internal/testbed"
 )
 
 // Each path that any read asks for is broken in turn.
@@ -174,15 +175,15 @@ func TestDoctorBlamesTheRightThing(t *testing.T) {
 
 func TestDoctorOnUnusualMachines(t *testing.T) {
 	on(t, "Azure China", "azure", func(_ *testing.T, n *node) {
-		n.Update(func(m *imdstest.Machine) { m.Azure.Environment, m.Azure.WrapSSHKeys = "AzureChinaCloud", true })
+		n.Update(func(m *imdstest.Machine) { m.Azure.Environment = "AzureChinaCloud" })
 		n.diagnoses("", "healthy", 0).says("ok credentials", "1 key")
 	})
 	on(t, "empty user data", "openstack", func(_ *testing.T, n *node) {
-		n.Update(func(m *imdstest.Machine) { m.UserData, m.BlankUserData = nil, true })
+		n.inject(imdstest.Respond(200, ""), "user_data")
 		n.diagnoses("", "healthy", 0).matches(`ok +user data .* none`).within(0)
 	})
 	on(t, "a credential server", "aws", func(t *testing.T, n *node) {
-		n.Update(func(m *imdstest.Machine) { m.AWS.CredentialsOnly = true })
+		tb.ServeOnlyCredentials(n.Server)
 		n.hideFirmware()
 		t.Setenv("AWS_EC2_METADATA_SERVICE_ENDPOINT", "http://imds.test")
 		n.diagnoses("", "credentials_only", 3).says("ok credentials", "fine as it is").omits("Warning", "Also")
