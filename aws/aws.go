@@ -17,6 +17,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"os"
 	"strings"
 	"time"
@@ -122,6 +123,12 @@ func probe(ctx context.Context, conn *imds.Conn) error {
 // provesEC2 reports whether a probe failed in a way that only EC2 causes.
 func provesEC2(err error) bool {
 	return errors.Is(err, ErrHopLimit) || errors.Is(err, errTokenRequired)
+}
+
+// listed is for a path that a directory has just listed. It may be
+// gone by now, but one stray 404 must not shorten a list, so that is asked again.
+func listed(req imds.Request) imds.Request {
+	return kit.RepeatOn(req, http.StatusNotFound)
 }
 
 // fetchMaybeEmpty reads a path whose true answer can be blank. A failing service

@@ -1,6 +1,7 @@
 package aws_test
 
 import (
+	"context"
 	"net/http"
 	"strings"
 	"testing"
@@ -8,6 +9,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
+	"github.com/cloudmeta/cloudmeta/aws"
 	"github.com/cloudmeta/cloudmeta/imds"
 	"github.com/cloudmeta/cloudmeta/imds/imdstest"
 	tb "github.com/cloudmeta/cloudmeta/internal/testbed"
@@ -67,6 +69,33 @@ func TestTheCardIsReadUnderItsOtherName(t *testing.T) {
 				server.Inject(imdstest.Fault{Path: dir + "network-card", Effect: imdstest.Status(http.StatusNotFound)})
 				got := tb.Must(client.Network(t.Context()))(t)
 				tb.Equal(t, got.Addresses[6], imds.Address{IP: tb.IPs("10.0.2.1")[0], Primary: true, Interface: 2, MAC: "02:00:00:00:00:01"})
+			})
+		})
+	}
+}
+
+func TestOneStray404ShortensNoList(t *testing.T) {
+	addresses := func(ctx context.Context, c *imds.Client) (any, error) {
+		n, err := c.Network(ctx)
+		return n.Addresses, err
+	}
+	for path, read := range map[string]func(context.Context, *imds.Client) (any, error){
+		"02:00:00:00:00:05/device-number": addresses,
+		"02:00:00:00:00:09/ipv6s":         addresses,
+		"public-ipv4s":                    addresses,
+		"02:00:00:00:00:01/network-card":  addresses,
+		"openssh-key":                     func(ctx context.Context, c *imds.Client) (any, error) { return c.SSHKeys(ctx) },
+		"tags/instance/": func(ctx context.Context, c *imds.Client) (any, error) {
+			tags, err := c.Tags(ctx)
+			return tags.Values, err
+		},
+	} {
+		t.Run(path, func(t *testing.T) {
+			run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+				server.Update(threeInterfaces)
+				want := tb.Must(read(t.Context(), tb.Client(t, aws.Provider(nil), server)))(t)
+				server.Inject(imdstest.Fault{Path: path, Count: 1, Effect: imdstest.Status(http.StatusNotFound)})
+				assert.Equal(t, want, tb.Must(read(t.Context(), client))(t))
 			})
 		})
 	}

@@ -16,7 +16,6 @@ import (
 	"net/http"
 	"net/url"
 	"os"
-	"slices"
 	"strings"
 	"time"
 
@@ -96,13 +95,13 @@ func requiredKey(key string, query url.Values) imds.Request {
 	req := request(key, query)
 	hidden := kit.OnNotFound(ErrHidden, "run the pod with hostNetwork: true, to reach the VM's own metadata server")
 	req.Check = func(r *imds.Response) error { return cmp.Or(hidden(r), checkFlavor(r)) }
-	return repeatOn(req, http.StatusForbidden, http.StatusNotFound)
+	return kit.RepeatOn(req, http.StatusForbidden, http.StatusNotFound)
 }
 
 // fetch sends a request. A broken connection can cause a 403, so that is asked again.
 func fetch[T any](ctx context.Context, conn *imds.Conn, req imds.Request, parse func(*imds.Response) (T, error)) (T, error) {
 	if req.Instead == nil {
-		req = repeatOn(req, http.StatusForbidden)
+		req = kit.RepeatOn(req, http.StatusForbidden)
 	}
 	value, err := imds.Fetch(ctx, conn, req, parse)
 	if errors.Is(err, ErrHidden) && isAllHidden(ctx, conn) {
@@ -122,18 +121,6 @@ func isAllHidden(ctx context.Context, conn *imds.Conn) bool {
 		return false, err
 	})
 	return hidden
-}
-
-// repeatOn returns a request that is sent a second time after one of the statuses.
-func repeatOn(req imds.Request, statuses ...int) imds.Request {
-	second := req
-	req.Instead = func(r *imds.Response) *imds.Request {
-		if slices.Contains(statuses, r.Status) {
-			return &second
-		}
-		return nil
-	}
-	return req
 }
 
 // requireVM fails with ErrHidden on GKE's or Cloud Run's server, and with

@@ -7,6 +7,7 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"net/http"
 	"net/url"
 	"slices"
 	"strconv"
@@ -75,7 +76,7 @@ func tags(ctx context.Context, conn *imds.Conn) (map[string]string, error) {
 		if !ec2style.IsName(key) {
 			continue
 		}
-		value, err := imds.Fetch(ctx, conn, imds.Request{Path: dir + key, AllowEmpty: true}, (*imds.Response).Bytes)
+		value, err := imds.Fetch(ctx, conn, kit.RepeatOn(imds.Request{Path: dir + key, AllowEmpty: true}, http.StatusNotFound), (*imds.Response).Bytes)
 		if err == nil {
 			values[key] = string(value)
 		} else if !errors.Is(err, imds.ErrNotFound) { // The service lists some keys that it cannot serve.

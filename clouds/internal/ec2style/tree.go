@@ -6,6 +6,7 @@ package ec2style
 import (
 	"context"
 	"errors"
+	"net/http"
 	"strings"
 
 	"golang.org/x/sync/errgroup"
@@ -55,7 +56,8 @@ func UserData(ctx context.Context, conn *imds.Conn) ([]byte, error) {
 
 // PublicKey reads the key pair of this name, and gives nothing if there is none.
 func PublicKey(ctx context.Context, conn *imds.Conn, name string) ([]string, error) {
-	return kit.Optional(imds.Fetch(ctx, conn, imds.Request{Path: Root + "public-keys/" + name + "/openssh-key"}, (*imds.Response).Lines))
+	req := kit.RepeatOn(imds.Request{Path: Root + "public-keys/" + name + "/openssh-key"}, http.StatusNotFound)
+	return kit.Optional(imds.Fetch(ctx, conn, req, (*imds.Response).Lines))
 }
 
 // ConfirmEmpty returns what read does. A failing service can give an empty list too,
