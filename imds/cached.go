@@ -66,14 +66,14 @@ func (v *cachedValue[T]) getNewOrStale(ctx context.Context) (zero T, _ error) {
 	hasStaleLocal := v.localIsStale() && s.local.work != nil
 	if !canServeOld && !hasStaleLocal {
 		// There is no stale value to return, so wait for a fresh one.
-		return typed[T](c.localOrService(ctx, w, s))
+		return typed[T](c.askSources(ctx, w, s))
 	}
 
 	refresh := c.refreshInBackground(ctx, &v.cell, 0, func(ctx context.Context, w waiter) (any, error) {
 		if hasStaleLocal {
 			return c.do(ctx, w, s.service)
 		}
-		return c.localOrService(ctx, w, s)
+		return c.askSources(ctx, w, s)
 	})
 	c.awaitRefresh(ctx, refresh, staleWait)
 	if err := c.checkUsable(ctx, v.op); err != nil {

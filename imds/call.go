@@ -24,7 +24,7 @@ func (cl call) key() flight.Key { return flight.Key{Class: cl.class.name, Op: cl
 // result. With an error, it may return a partial value.
 func (c *Client) do(ctx context.Context, w waiter, cl call) (any, error) {
 	// A limiter that is backing off protects the service already.
-	if cl.class.refusedWhenOpen && !cl.class.limiter.BackingOff() {
+	if cl.class.forUserCalls && !cl.class.limiter.BackingOff() {
 		done, cause := cl.class.breaker.Admit(cl.key())
 		if cause != nil {
 			e := c.wrapError(cl.op, cause)
@@ -66,15 +66,15 @@ func (c *Client) joinFlight(ctx context.Context, w waiter, cl call, breakerKey f
 // doNested runs a call from inside another, as when a read needs the session
 // token. The outer call's waiters see the inner call's trouble as their own. If
 // giveUp is set, the wait ends as soon as it returns true.
-func (conn *Conn) doNested(ctx context.Context, cl call, giveUp func(flight.Request) bool) (any, error) {
+func (conn *Conn) doNested(ctx context.Context, cl call, giveUp func(flight.RequestState) bool) (any, error) {
 	t := conn.track()
 	defer t.end(ctx)
 	waitCtx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	var failure error
-	value, err := conn.client.joinFlight(waitCtx, waiter{onChange: func(inner flight.Request) {
+	value, err := conn.client.joinFlight(waitCtx, waiter{onChange: func(inner flight.RequestState) {
 		inner.AnsweredAt = time.Time{} // A token, for one, does not show that reads work.
-		t.update(func(r *flight.Request) { *r = inner })
+		t.update(func(r *flight.RequestState) { *r = inner })
 		if giveUp != nil && failure == nil && giveUp(inner) {
 			failure = explain(inner, nil)
 			cancel()

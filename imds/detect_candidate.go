@@ -96,7 +96,7 @@ func (c *candidate) run(ctx context.Context, reports chan<- probeReport) {
 	}
 	w := waiter{}.reporting(func(err error) { report(err, false) })
 	for wait := time.Duration(0); pace.Sleep(ctx, wait) == nil; wait = probeAgainAfter {
-		_, err := c.client.localOrService(c.dial.Trace(ctx), w, s)
+		_, err := c.client.askSources(c.dial.Trace(ctx), w, s)
 		if ctx.Err() != nil {
 			return
 		}

@@ -15,7 +15,7 @@ type rateLimit struct {
 	slots   *pace.Slots
 }
 
-// rateLimits are a client's limits. Two of them may be one and the same.
+// rateLimits are a client's limits. They may share a limiter.
 type rateLimits struct {
 	metadata, credentials rateLimit
 	polls                 *pace.Limiter
@@ -54,8 +54,8 @@ func (f *fetch) waitForRateLimit(ctx context.Context) (sendCtx context.Context, 
 	class := f.conn.class
 	onWait := func(until time.Time) {
 		// A request that has been sent before is waiting for the service, not for us.
-		if f.tracker.request.State().Attempts == 0 {
-			f.tracker.update(func(r *flight.Request) { r.Paced, r.NextAttemptAt = true, until })
+		if f.tracker.state().Attempts == 0 {
+			f.tracker.update(func(r *flight.RequestState) { r.Paced, r.NextAttemptAt = true, until })
 		}
 	}
 	err = retry.PauseHedge(ctx, func() (err error) {
@@ -83,10 +83,10 @@ type throttling struct {
 // one was given. Otherwise callers who give up at once and ask again would ignore it.
 func (f *fetch) honorEarlierThrottling(ctx context.Context) error {
 	t := f.conn.class.throttled.Load()
-	if t == nil || time.Until(t.until) <= 0 || f.tracker.request.State().Attempts > 0 {
+	if t == nil || time.Until(t.until) <= 0 || f.tracker.state().Attempts > 0 {
 		return nil
 	}
-	f.tracker.update(func(r *flight.Request) { r.Cause, r.Paced, r.NextAttemptAt = t.cause, true, t.until })
-	defer f.tracker.update(func(r *flight.Request) { r.Cause = nil })
+	f.tracker.update(func(r *flight.RequestState) { r.Cause, r.Paced, r.NextAttemptAt = t.cause, true, t.until })
+	defer f.tracker.update(func(r *flight.RequestState) { r.Cause = nil })
 	return retry.PauseHedge(ctx, func() error { return pace.Sleep(ctx, time.Until(t.until)) })
 }

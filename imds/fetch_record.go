@@ -17,23 +17,25 @@ import (
 // A tracker reports how one request is going, both to the flight's waiters and to
 // the circuit breaker. It is the only place that feeds the breaker.
 type tracker struct {
-	conn    *Conn
-	request *flight.Tracker
-	since   time.Time
+	conn     *Conn
+	progress *flight.Tracker
+	since    time.Time
 }
 
 // track starts reporting on a request. The caller must call end.
 func (conn *Conn) track() tracker { return tracker{conn, conn.flight.Track(), time.Now()} }
 
-func (t tracker) update(edit func(*flight.Request)) {
-	r, class := t.request.Update(edit), t.conn.class
+func (t tracker) state() flight.RequestState { return t.progress.State() }
+
+func (t tracker) update(edit func(*flight.RequestState)) {
+	r, class := t.progress.Update(edit), t.conn.class
 	switch {
 	case !r.AnsweredAt.IsZero():
 		if class.breaker.Success() {
 			t.logBreaker(slog.LevelInfo, "circuit breaker closed", nil)
 		}
 	case r.Paced: // Time spent behind our own rate limit says nothing about the service.
-	case r.InTrouble() && class.refusedWhenOpen:
+	case r.InTrouble() && class.forUserCalls:
 		e := t.conn.client.wrapError(t.conn.op, explain(r, nil))
 		failure := breaker.Failure{Since: t.since, Cause: e}
 		if e.Status != 0 {
@@ -57,24 +59,18 @@ func (t tracker) logBreaker(level slog.Level, message string, cause error) {
 // but one that they cancelled has not.
 func (t tracker) end(ctx context.Context) {
 	if errors.Is(context.Cause(ctx), errWaitersTimedOut) {
-		t.update(func(r *flight.Request) { r.Overdue = r.Overdue || r.Attempts > 0 })
+		t.update(func(r *flight.RequestState) { r.Overdue = r.Overdue || r.Attempts > 0 })
 	}
-	t.request.End()
+	t.progress.End()
 }
 
 // recordSent records that the request is being sent, and returns how often it has been.
 func (f *fetch) recordSent(path string, at time.Time) (attempts int) {
-	f.tracker.update(func(r *flight.Request) {
+	f.tracker.update(func(r *flight.RequestState) {
 		attempts = r.Attempts + 1
-		*r = flight.Request{Path: path, Attempts: attempts, LastSent: at, Overdue: r.Overdue, Cause: r.Cause}
+		*r = flight.RequestState{Path: path, Attempts: attempts, LastSent: at, Overdue: r.Overdue, Cause: r.Cause}
 	})
 	return attempts
-}
-
-// recordOverdue records that the request has taken longer than usual.
-func (f *fetch) recordOverdue() {
-	f.tracker.update(func(r *flight.Request) { r.Overdue = true })
-	f.conn.client.transport.CloseIdle() // If one kept connection has silently died, the others likely have too.
 }
 
 // recordAnswer updates what the client knows of the service after an HTTP answer: its
@@ -86,11 +82,8 @@ func (f *fetch) recordAnswer(resp *Response, err error) {
 		c.latency.Observe(time.Since(resp.Sent))
 	}
 	class.limiter.Answered(resp.Status == http.StatusTooManyRequests)
-	if resp.Status == http.StatusForbidden {
-		c.transport.CloseIdle() // A refusal can belong to the connection.
-	}
 	if !retryable(err) {
-		f.tracker.update(func(r *flight.Request) { r.AnsweredAt = time.Now() })
+		f.tracker.update(func(r *flight.RequestState) { r.AnsweredAt = time.Now() })
 	}
 	if err == nil || errors.Is(err, ErrNotFound) {
 		c.budget.Earn()

@@ -39,7 +39,7 @@ func (f *fetch) markForRetry(e *Error) error {
 		return e
 	case !retryable(e):
 		return retry.Permanent(e)
-	case f.replaced.Load() && limit > 0 && e.Attempts >= limit: // The loop has not counted the replacement.
+	case f.replaced.Load() && limit > 0 && e.Attempts >= limit: // retry.Do does not count the request from Instead.
 		return retry.Permanent(e)
 	case e.RetryAfter <= 0:
 		return e
@@ -49,14 +49,14 @@ func (f *fetch) markForRetry(e *Error) error {
 		return retry.Permanent(e)
 	case class.pollInterval > 0:
 		return retry.After(e, min(e.RetryAfter, max(maxHoldOff, class.pollInterval)))
-	case class.refusedWhenOpen && errors.Is(e, ErrThrottled):
+	case class.forUserCalls && errors.Is(e, ErrThrottled):
 		class.throttled.Store(&throttling{time.Now().Add(min(e.RetryAfter, maxHoldOff)), e})
 	}
 	return retry.After(e, e.RetryAfter)
 }
 
 func (f *fetch) onRetry(err error, idle time.Duration) {
-	f.tracker.update(func(r *flight.Request) { r.Cause, r.NextAttemptAt = err, time.Now().Add(idle) })
+	f.tracker.update(func(r *flight.RequestState) { r.Cause, r.NextAttemptAt = err, time.Now().Add(idle) })
 	if hook := f.conn.class.policy.OnRetry; hook != nil {
 		f.conn.runHook(func() { hook(err, idle) })
 	}
@@ -74,14 +74,14 @@ func (f *fetch) postpone(hedge bool) time.Duration {
 	if wait := f.untilOverdue(); wait > 0 {
 		return wait
 	}
-	f.recordOverdue()
+	f.tracker.update(func(r *flight.RequestState) { r.Overdue = true })
 	return f.untilMayRepeat(max(interval, recoveryInterval))
 }
 
 // untilMayRepeat returns the time until the request may be sent again. Doing so
 // before the interval has passed costs one unit of the client's budget.
 func (f *fetch) untilMayRepeat(interval time.Duration) time.Duration {
-	r := f.tracker.request.State()
+	r := f.tracker.state()
 	wait := interval - time.Since(r.LastSent)
 	switch {
 	case wait <= 0, f.conn.isTokenRequest():
@@ -104,7 +104,7 @@ func (f *fetch) untilOverdue() time.Duration {
 	p, _ := f.conn.flight.Progress()
 	wait := delay - time.Since(p.LastAnswer)
 	if f.inFlight.Load() == 1 {
-		wait = max(wait, delay-time.Since(f.tracker.request.State().LastSent))
+		wait = max(wait, delay-time.Since(f.tracker.state().LastSent))
 	}
 	return wait
 }

@@ -30,13 +30,18 @@ func (f *fetch) send(ctx context.Context, req *Request, token *session.Token) (a
 		resp.secrets = append(resp.secrets, NewSecret(text))
 	}
 	number := f.recordSent(req.Path, resp.Sent)
-	f.inFlight.Add(1)
+	if isHedge := f.inFlight.Add(1) > 1; isHedge {
+		c.transport.CloseIdle() // If one kept connection has silently died, the others likely have too.
+	}
 	defer f.inFlight.Add(-1)
 
 	watchedCtx, done := f.conn.silence.Watch(sendCtx)
 	in, err := c.transport.Do(watchedCtx, out)
 	done(in.Status != 0)
 	resp.Status, resp.Header, resp.Body = in.Status, in.Header, in.Body
+	if resp.Status == http.StatusForbidden {
+		c.transport.CloseIdle() // A refusal can belong to the connection.
+	}
 	var value any
 	challenged := err == nil && req.isChallenged(resp) // That is neither a success nor a failure.
 	switch {
@@ -65,7 +70,7 @@ func (f *fetch) send(ctx context.Context, req *Request, token *session.Token) (a
 	f.conn.traceAttempt(ctx, attempt, in.Endpoint)
 	if err != nil {
 		e := toError(err)
-		e.Path, e.Status, e.Attempts = req.Path, resp.Status, f.tracker.request.State().Attempts
+		e.Path, e.Status, e.Attempts = req.Path, resp.Status, f.tracker.state().Attempts
 		return nil, resp, e
 	}
 	return value, resp, nil

@@ -36,7 +36,7 @@ func (conn *Conn) sessionToken(ctx context.Context) (*session.Token, error) {
 	}
 	// The token request retries without limit, because polls wait for it too. So a
 	// caller with a limit stops waiting at each of its failures, which uses up an attempt.
-	stopWaiting := func(r flight.Request) bool {
+	stopWaiting := func(r flight.RequestState) bool {
 		return conn.class.policy.MaxAttempts > 0 && r.NextAttemptAt.After(time.Now()) && r.Cause != nil
 	}
 	err := retry.PauseHedge(ctx, func() (err error) {
@@ -60,7 +60,7 @@ func (c *Client) openSession(ctx context.Context, conn *Conn) (*session.Token, e
 			return c.requestToken(ctx, &watched)
 		},
 		IsRefusal: func(err error) bool { return errors.Is(err, ErrDenied) },
-		Explain:   func(err error) { fallbackTracker.update(func(r *flight.Request) { r.Cause = toError(err) }) },
+		Explain:   func(err error) { fallbackTracker.update(func(r *flight.RequestState) { r.Cause = toError(err) }) },
 	}
 	if fallback := c.provider.Session.Fallback; fallback != nil {
 		service.TryWithout = func(ctx context.Context, refusal error) error {

@@ -11,32 +11,12 @@ import (
 	"github.com/cloudmeta/cloudmeta/retry"
 )
 
-// This file chooses between the service and a provider's Local source, such as
-// OpenStack's config drive. Most providers have none, and then the service is
-// simply called.
+// This file is for a provider that has a Local source, such as OpenStack's config
+// drive, beside its service. It decides which of the two answers a read.
 
-// sources are the two calls that can answer a read. A call with no work is absent.
-type sources struct {
-	service, local call
-	// notFoundIsFailure makes ErrNotFound from one source a reason to ask the other.
-	notFoundIsFailure bool
-}
-
-func (c *Client) newSources(op string, service, local readFunc[any]) sources {
-	return sources{service: call{op: op, class: c.classes.metadata, work: service}, local: call{op: op, class: c.classes.local, work: local}}
-}
-
-// localOrService asks the local source, and the service too if that fails or is
+// raceLocalAndService asks the local source, and the service too if that fails or is
 // slow. The first answer wins. If both fail, the error has both causes.
-func (c *Client) localOrService(ctx context.Context, w waiter, s sources) (any, error) {
-	switch {
-	case s.service.work == nil && s.local.work == nil:
-		return nil, c.unsupported(s.service.op)
-	case s.local.work == nil:
-		return c.do(ctx, w, s.service)
-	case s.service.work == nil:
-		return c.do(ctx, w, s.local)
-	}
+func (c *Client) raceLocalAndService(ctx context.Context, w waiter, s sources) (any, error) {
 	// This is a hedged retry, whose first attempt is local and whose second is not.
 	type result struct {
 		value any
@@ -69,7 +49,7 @@ func (c *Client) fallBackToLocal(ctx context.Context, w waiter, s sources, refre
 	// A refresh that began before this call has not had all of the caller's time.
 	state := refresh.State()
 	if !state.Finished || refresh.Started.Before(joined) || state.Err == nil {
-		return c.localOrService(ctx, w, s)
+		return c.askSources(ctx, w, s)
 	}
 	value, err := c.do(ctx, w, s.local)
 	if err != nil {

@@ -18,15 +18,16 @@ const (
 	verdictValidFor     = time.Minute
 	// vouchAgainAfter is the pause after a Vouch that could not read its path.
 	vouchAgainAfter = 10 * time.Second
-	// While everything is hidden, the pause grows from the first of these to the second.
-	minHiddenFor, maxHiddenFor = time.Second, 5 * time.Second
+	// While a 404 is distrusted, the pause between checks grows from the first of
+	// these to the second.
+	minDistrustFor, maxDistrustFor = time.Second, 5 * time.Second
 )
 
 // A notFoundVerdict says whether a feed's 404 means "no event".
 type notFoundVerdict struct {
-	hidden      error     // why a 404 cannot be trusted, or nil
-	hiddenSince time.Time // when the path was first found hidden
-	assumed     bool      // the check itself failed, so the 404 is believed unconfirmed
+	distrust        error     // why a 404 cannot be trusted, or nil
+	distrustedSince time.Time // when that began
+	assumed         bool      // the check itself failed, so the 404 is believed unconfirmed
 }
 
 // pollChecking404 polls a feed, and decides whether a 404 means "no event".
@@ -48,13 +49,13 @@ func (c *Client) pollChecking404(ctx context.Context, conn *Conn, f *feed, hasEv
 
 	verdict := c.feedNotFound.Load()
 	switch {
-	case verdict == nil || time.Until(verdict.Expires) <= 0 || hasEvents && verdict.Value.hidden == nil:
+	case verdict == nil || time.Until(verdict.Expires) <= 0 || hasEvents && verdict.Value.distrust == nil:
 		err := conn.vouchQuickly(ctx)
 		if ctx.Err() != nil {
 			return feeds.Reading[Event]{Err: ctx.Err()}
 		}
 		// The first 404 may be from before a recovery, so only a new one counts.
-		if verdict = c.storeVerdict(err); verdict.Value.hidden == nil {
+		if verdict = c.storeVerdict(err); verdict.Value.distrust == nil {
 			if r, notFound = read(); !notFound {
 				return r
 			}
@@ -64,33 +65,33 @@ func (c *Client) pollChecking404(ctx context.Context, conn *Conn, f *feed, hasEv
 			return c.storeVerdict(c.vouch(ctx, w, conn.op)), nil
 		})
 	}
-	return feeds.Reading[Event]{Err: verdict.Value.hidden, Assumed: verdict.Value.assumed}
+	return feeds.Reading[Event]{Err: verdict.Value.distrust, Assumed: verdict.Value.assumed}
 }
 
 // storeVerdict turns the outcome of Provider.Vouch into a verdict. Once the path
 // has been found hidden, it stays so until it has been read.
 func (c *Client) storeVerdict(err error) *cache.Entry[notFoundVerdict] {
 	now := time.Now()
-	verdict := notFoundVerdict{hiddenSince: now}
+	verdict := notFoundVerdict{distrustedSince: now}
 	old := c.feedNotFound.Load()
-	if old != nil && err != nil && old.Value.hidden != nil {
+	if old != nil && err != nil && old.Value.distrust != nil {
 		verdict = old.Value
 	}
 	switch {
 	case errors.Is(err, ErrNotFound):
-		verdict.hidden = everythingHidden(err)
+		verdict.distrust = everythingHidden(err)
 	case errors.Is(err, errors.ErrUnsupported):
-		verdict.hidden = err
+		verdict.distrust = err
 	case err != nil && old == nil && c.isTokenless():
 		// Not even a session token has shown that this is the right cloud.
 		e := toError(err)
 		e.Err = hideContextErr(e.Err)
-		verdict.hidden = e
+		verdict.distrust = e
 	}
 
 	entry := &cache.Entry[notFoundVerdict]{Value: verdict, RefreshAt: now.Add(verdictRenewedAfter), Expires: now.Add(verdictValidFor)}
-	if verdict.hidden != nil {
-		entry.Expires = now.Add(min(max(now.Sub(verdict.hiddenSince), minHiddenFor), maxHiddenFor))
+	if verdict.distrust != nil {
+		entry.Expires = now.Add(min(max(now.Sub(verdict.distrustedSince), minDistrustFor), maxDistrustFor))
 	} else if err != nil {
 		entry.Value.assumed, entry.RefreshAt = true, now.Add(vouchAgainAfter)
 	}

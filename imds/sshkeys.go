@@ -22,7 +22,7 @@ func (c *Client) SSHKeys(ctx context.Context) ([]string, error) {
 			service = c.readSSHKeys
 		}
 		local := validated(c.provider.Local.SSHKeys, checkSSHKeys)
-		keys, err := typed[[]string](c.localOrService(ctx, c.newWaiter(ctx), c.newSources(op, asWork(service), asWork(local))))
+		keys, err := typed[[]string](c.askSources(ctx, c.newWaiter(ctx), c.newSources(op, asWork(service), asWork(local))))
 		return slices.Clone(keys), err
 	})
 }

@@ -13,7 +13,7 @@ func (c *Client) UserData(ctx context.Context) ([]byte, error) {
 	return runUncached(ctx, c, op, func(ctx context.Context) ([]byte, error) {
 		service := withNotFoundCheck(validated(c.provider.UserData, checkUserData))
 		local := validated(c.provider.Local.UserData, checkUserData)
-		data, err := typed[[]byte](c.localOrService(ctx, c.newWaiter(ctx), c.newSources(op, asWork(service), asWork(local))))
+		data, err := typed[[]byte](c.askSources(ctx, c.newWaiter(ctx), c.newSources(op, asWork(service), asWork(local))))
 		return slices.Clone(data), err
 	})
 }

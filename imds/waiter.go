@@ -14,7 +14,7 @@ type waiter struct {
 	// deadline, if set, returns when to give up.
 	deadline func(flight.Progress) time.Time
 	// onChange, if set, is told when a request meets trouble or has to wait.
-	onChange func(flight.Request)
+	onChange func(flight.RequestState)
 }
 
 // newWaiter returns the waiter for a call of the user's that begins now.
@@ -37,7 +37,7 @@ func (c *Client) timeLeft(ctx context.Context) time.Duration {
 // reporting returns a waiter that also passes each failure or silence to onTrouble.
 func (w waiter) reporting(onTrouble func(error)) waiter {
 	outer := w.onChange
-	w.onChange = func(r flight.Request) {
+	w.onChange = func(r flight.RequestState) {
 		if outer != nil {
 			outer(r)
 		}
@@ -103,7 +103,7 @@ func (c *Client) resultOf(f *flight.Flight) (any, error) {
 var errPaced = fmt.Errorf("%w: waiting to stay under the service's rate limit", ErrThrottled)
 
 // explain says why a request has no answer yet. End is what ended the wait, or nil.
-func explain(r flight.Request, end error) *Error {
+func explain(r flight.RequestState, end error) *Error {
 	e := &Error{Path: r.Path, Err: end}
 	switch {
 	case r.Cause != nil:

@@ -101,8 +101,9 @@ func (f *Feed[E]) beginLongPoll(p *poller) bool {
 	return true
 }
 
-// noteAnswerLocked records that a plain poll which began at start has been answered.
-func (s *Set[E]) noteAnswerLocked(start time.Time) {
+// tellLongPollsLocked tells any open long polls that a plain poll, which began at
+// start, has been answered beside them.
+func (s *Set[E]) tellLongPollsLocked(start time.Time) {
 	for _, f := range s.feeds {
 		if p := f.poller; p != nil && p.answeredBeside.IsZero() && start.Sub(p.longPollSince) > reordering {
 			p.answeredBeside = time.Now()

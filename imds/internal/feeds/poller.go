@@ -101,7 +101,7 @@ func (f *Feed[E]) finishPollLocked(p *poller, start time.Time, err error) time.D
 	interval := f.spec.Interval
 	switch {
 	case err == nil:
-		f.set.noteAnswerLocked(start)
+		f.set.tellLongPollsLocked(start)
 		signal(p.polled)
 	case !p.unsupportedSince.IsZero() && !p.absent:
 		interval = min(interval, absentInterval)

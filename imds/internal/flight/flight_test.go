@@ -75,17 +75,17 @@ func TestProgressShowsTheRequestThatBestExplainsTheWait(t *testing.T) {
 		p, _ := f.Progress()
 		return p.Request.Path
 	}
-	track := func(state Request) *Tracker {
+	track := func(state RequestState) *Tracker {
 		tracker := f.Track()
-		tracker.Update(func(r *Request) { *r = state })
+		tracker.Update(func(r *RequestState) { *r = state })
 		return tracker
 	}
-	failedFirst := track(Request{Path: "failed first", Attempts: 1, Cause: errors.New("one")})
-	failedLast := track(Request{Path: "failed last", Attempts: 1, Cause: errors.New("two")})
-	overdue := track(Request{Path: "overdue", Attempts: 1, Overdue: true})
-	sent := track(Request{Path: "sent", Attempts: 1})
-	paced := track(Request{Path: "paced", Paced: true})
-	failedFirst.Update(func(r *Request) { r.Attempts++ })
+	failedFirst := track(RequestState{Path: "failed first", Attempts: 1, Cause: errors.New("one")})
+	failedLast := track(RequestState{Path: "failed last", Attempts: 1, Cause: errors.New("two")})
+	overdue := track(RequestState{Path: "overdue", Attempts: 1, Overdue: true})
+	sent := track(RequestState{Path: "sent", Attempts: 1})
+	paced := track(RequestState{Path: "paced", Paced: true})
+	failedFirst.Update(func(r *RequestState) { r.Attempts++ })
 
 	for _, next := range []*Tracker{failedLast, failedFirst, overdue, sent, paced} {
 		assert.Equal(t, next.State().Path, worst())
@@ -107,11 +107,11 @@ func TestOnlyBadNewsWakesTheWaiters(t *testing.T) {
 		}
 	}
 	sent, paced := f.Track(), f.Track()
-	sent.Update(func(r *Request) { r.Attempts = 1 })
-	paced.Update(func(r *Request) { r.Paced = true })
+	sent.Update(func(r *RequestState) { r.Attempts = 1 })
+	paced.Update(func(r *RequestState) { r.Paced = true })
 	assert.False(t, woken(), "a request is under way")
 	sent.End()
 	assert.True(t, woken(), "only the paced one is left")
-	paced.Update(func(r *Request) { *r = Request{Attempts: 1, Overdue: true} })
+	paced.Update(func(r *RequestState) { *r = RequestState{Attempts: 1, Overdue: true} })
 	assert.True(t, woken())
 }

@@ -6,8 +6,8 @@ import (
 	"time"
 )
 
-// A Request is the state of one of a flight's requests, across its attempts.
-type Request struct {
+// A RequestState is the state of one of a flight's requests, across its attempts.
+type RequestState struct {
 	Path          string
 	Attempts      int       // how often it has been sent
 	LastSent      time.Time // when it was last sent
@@ -19,10 +19,10 @@ type Request struct {
 }
 
 // InTrouble reports whether the request has failed or is overdue.
-func (r Request) InTrouble() bool { return r.Cause != nil || r.Overdue }
+func (r RequestState) InTrouble() bool { return r.Cause != nil || r.Overdue }
 
 // rank orders requests by how well they explain why a flight has no result yet.
-func (r Request) rank() int {
+func (r RequestState) rank() int {
 	switch {
 	case r.Cause != nil:
 		return 4
@@ -39,7 +39,7 @@ func (r Request) rank() int {
 // Progress is what a waiter can learn before the flight ends.
 type Progress struct {
 	// Request is the unfinished request that best explains the wait.
-	Request Request
+	Request RequestState
 	// LastSent and LastAnswer are the latest among all requests, finished or not.
 	LastSent, LastAnswer time.Time
 	// Partial is the part of the result that is known so far.
@@ -83,7 +83,7 @@ func (f *Flight) SetPartial(value any) {
 	f.progress.partial = value
 }
 
-func (p *progress) worstLocked() (worst Request) {
+func (p *progress) worstLocked() (worst RequestState) {
 	for _, t := range p.requests {
 		if t.state.rank() >= worst.rank() {
 			worst = t.state
@@ -106,7 +106,7 @@ func (p *progress) removeLocked(t *Tracker) {
 // A Tracker is how one request reports its state to the flight's waiters.
 type Tracker struct {
 	progress *progress
-	state    Request // guarded by progress.mu
+	state    RequestState // guarded by progress.mu
 }
 
 // Track adds a request to the flight. The caller must call End.
@@ -119,14 +119,14 @@ func (f *Flight) Track() *Tracker {
 }
 
 // State returns the request's state.
-func (t *Tracker) State() Request {
+func (t *Tracker) State() RequestState {
 	t.progress.mu.Lock()
 	defer t.progress.mu.Unlock()
 	return t.state
 }
 
 // Update edits the request's state, and returns the result.
-func (t *Tracker) Update(edit func(*Request)) Request {
+func (t *Tracker) Update(edit func(*RequestState)) RequestState {
 	p := t.progress
 	p.mu.Lock()
 	defer p.mu.Unlock()
