@@ -258,3 +258,28 @@ func TestADeadlineCountsAgainstTheServiceAndACancellationDoesNot(t *testing.T) {
 		})
 	}
 }
+
+func TestA401DoesNotHideAnOutageOfTheTokenRequest(t *testing.T) {
+	onAWS(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+		tb.Must(client.Get(t.Context(), idPath))(t)
+		server.Inject(imdstest.Fault{Method: http.MethodPut, Effect: imdstest.Hang()})
+		server.Inject(imdstest.Fault{Count: 1, Effect: imdstest.RevokeToken()})
+		ctx := tb.Deadline(t, 12*time.Second)
+		tb.Is(t, tb.Err(client.Get(ctx, idPath)), imds.ErrUnavailable)
+		synctest.Wait()
+		assert.True(t, client.Health().Metadata.Open)
+	})
+}
+
+func TestATokenIsReplacedEvenAfterARequestWas(t *testing.T) {
+	onAWS(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+		server.Inject(imdstest.Fault{Path: "openssh-key", Count: 1, Effect: imdstest.Status(http.StatusNotFound)})
+		server.Inject(imdstest.Fault{Path: "openssh-key", Count: 1, Effect: imdstest.RevokeToken()})
+		assert.Equal(t, server.Machine().SSHKeys, tb.Must(client.SSHKeys(t.Context()))(t))
+		var statuses []int
+		for _, r := range tb.Requests(server, "openssh-key") {
+			statuses = append(statuses, r.Status)
+		}
+		assert.Equal(t, []int{http.StatusNotFound, http.StatusUnauthorized, http.StatusOK}, statuses)
+	})
+}
