@@ -57,7 +57,7 @@ func Provider(opts *Options) imds.Provider {
 		Session: session(tokenRequired),
 
 		Recognize: recognize,
-		Probe:     probe,
+		Probe:     requireDocument,
 		Proves:    provesEC2,
 
 		SkipOnOtherClouds: true,
@@ -71,7 +71,7 @@ func Provider(opts *Options) imds.Provider {
 		Attest:                   attest,
 		Get:                      kit.Get,
 		Feeds:                    feeds(),
-		Vouch:                    probe,
+		Vouch:                    requireDocument,
 	}
 
 	endpoints := []string{endpointIPv4, endpointIPv6}
@@ -113,21 +113,14 @@ func recognize(d imds.DMI) bool {
 
 func fromService(r *imds.Response) bool { return r.Header.Get("Server") == "EC2ws" }
 
-// probe reads the identity document, which every instance has and the clouds that
-// imitate EC2 lack.
-func probe(ctx context.Context, conn *imds.Conn) error {
-	_, err := fetchDocument(ctx, conn)
-	return err
-}
-
 // provesEC2 reports whether a probe failed in a way that only EC2 causes.
 func provesEC2(err error) bool {
 	return errors.Is(err, ErrHopLimit) || errors.Is(err, errTokenRequired)
 }
 
-// listed is for a path that a directory has just listed. It may be
+// repeatOn404 is for a path that a directory has just listed. It may be
 // gone by now, but one stray 404 must not shorten a list, so that is asked again.
-func listed(req imds.Request) imds.Request {
+func repeatOn404(req imds.Request) imds.Request {
 	return kit.RepeatOn(req, http.StatusNotFound)
 }
 

@@ -33,7 +33,7 @@ func credentials(ctx context.Context, conn *imds.Conn, opts imds.CredentialsOpti
 			return imds.Fetch(ctx, conn, imds.Request{Path: rolesPath, Check: noRole, AllowEmpty: true}, parseRole)
 		},
 		func(_ string, err error) bool { return errors.Is(err, errBlankRoles) }, // A failure looks the same.
-		func() error { return probe(ctx, conn) })
+		func() error { return requireDocument(ctx, conn) })
 	if err != nil {
 		return imds.Credentials{}, err
 	}

@@ -1,7 +1,6 @@
 package aws
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -128,7 +127,7 @@ func pollMaintenance(ctx context.Context, conn *imds.Conn) ([]imds.Event, error)
 			err = &imds.Error{Path: path, Err: fmt.Errorf("%w: entry %d is not an event", imds.ErrMalformed, i)}
 		case !isOver(entry.State):
 			events = append(events, imds.Event{
-				ID: cmp.Or(entry.EventID, "maintenance-"+entry.Code), Kind: maintenanceKind(entry.Code), Code: entry.Code,
+				ID: entry.EventID, Kind: maintenanceKind(entry.Code), Code: entry.Code,
 				Description: entry.Description, NotBefore: parseTime(entry.NotBefore), NotAfter: parseTime(entry.NotAfter), Raw: raw,
 			})
 		}

@@ -86,7 +86,7 @@ func network(ctx context.Context, conn *imds.Conn, found func(imds.Network)) err
 // request counts against the rate limit.
 func (w *walk) readInterface(ctx context.Context, n *nic) error {
 	dir := macsPath + n.mac + "/"
-	leaves, err := kit.Optional(imds.Fetch(ctx, w.conn, listed(imds.Request{Path: dir}), parseListing))
+	leaves, err := kit.Optional(imds.Fetch(ctx, w.conn, repeatOn404(imds.Request{Path: dir}), parseListing))
 	if err != nil {
 		return err
 	}
@@ -107,7 +107,7 @@ func (w *walk) readInterface(ctx context.Context, n *nic) error {
 		"public-ipv4s":  func(req imds.Request) error { return w.readAddresses(ctx, req, &n.public) },
 	} {
 		if slices.Contains(leaves, leaf) {
-			group.Go(func() error { return read(listed(imds.Request{Path: dir + leaf})) })
+			group.Go(func() error { return read(repeatOn404(imds.Request{Path: dir + leaf})) })
 		}
 	}
 	return group.Wait()

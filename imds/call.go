@@ -24,7 +24,7 @@ func (cl call) key() flight.Key { return flight.Key{Class: cl.class.name, Op: cl
 // result. With an error, it may return a partial value.
 func (c *Client) do(ctx context.Context, w waiter, cl call) (any, error) {
 	// A limiter that is backing off protects the service already.
-	if cl.class.forUserCalls && !cl.class.limiter.BackingOff() {
+	if cl.class.obeysBreaker && !cl.class.limiter.BackingOff() {
 		done, cause := cl.class.breaker.Admit(cl.key())
 		if cause != nil {
 			e := c.wrapError(cl.op, cause)
@@ -54,9 +54,9 @@ func (c *Client) joinFlight(ctx context.Context, w waiter, cl call, breakerKey f
 		if errors.Is(err, ErrTimeout) && !errors.Is(err, context.Canceled) {
 			reason = errWaitersTimedOut
 		}
-		// The client's own goroutines wait for a cancelled flight to exit, so that
-		// none outlives a watch. A caller with a deadline does not.
-		if f.Leave(reason) && w.deadline == nil {
+		// A waiter with no deadline, such as a poller, waits for the cancelled flight to
+		// exit, so that no goroutine outlives a watch.
+		if wasLast := f.Leave(reason); wasLast && w.deadline == nil {
 			<-f.Done()
 		}
 	}()
@@ -76,7 +76,7 @@ func (conn *Conn) doNested(ctx context.Context, cl call, giveUp func(flight.Requ
 		inner.AnsweredAt = time.Time{} // A token, for one, does not show that reads work.
 		t.update(func(r *flight.RequestState) { *r = inner })
 		if giveUp != nil && failure == nil && giveUp(inner) {
-			failure = explain(inner, nil)
+			failure = waitError(inner, nil)
 			cancel()
 		}
 	}}, cl, conn.breakerKey)

@@ -20,9 +20,9 @@ type requestClass struct {
 	// than this, unless the budget for repeats allows an early retry.
 	pollInterval time.Duration
 
-	// forUserCalls is set for reads and credentials. Only these are refused while the
+	// obeysBreaker is set for reads and credentials. Only these are refused while the
 	// breaker is open, and only their failures open it. Any class's success closes it.
-	forUserCalls bool
+	obeysBreaker bool
 	breaker      *breaker.Breaker[flight.Key]
 
 	limiter  *pace.Limiter
@@ -52,7 +52,7 @@ func (c *Client) newRequestClasses() requestClasses {
 
 	limits := newRateLimits(p, o.Rate)
 	forCalls := func(name string, limit rateLimit) *requestClass {
-		return &requestClass{name: name, policy: callPolicy, breaker: breaker.New[flight.Key](o.BreakAfter), forUserCalls: true, limiter: limit.limiter, slots: limit.slots}
+		return &requestClass{name: name, policy: callPolicy, breaker: breaker.New[flight.Key](o.BreakAfter), obeysBreaker: true, limiter: limit.limiter, slots: limit.slots}
 	}
 	metadata, credentials := forCalls("metadata", limits.metadata), forCalls("credentials", limits.credentials)
 
@@ -86,14 +86,4 @@ func (c *Client) newPollClass(interval time.Duration) *requestClass {
 // isPreemptionPoll reports whether the class polls as often as only a preemption feed does.
 func (class *requestClass) isPreemptionPoll() bool {
 	return class.pollInterval > 0 && class.pollInterval <= 2*time.Second
-}
-
-// usualLatency is how long the class's requests have lately taken. Each class has
-// its own figure, so that one slow path does not make a poll patient.
-func (c *Client) usualLatency(class *requestClass) time.Duration {
-	latency, ok := class.latency.Median()
-	if !ok {
-		latency, _ = c.latency.Median()
-	}
-	return latency
 }

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+
+	"github.com/cloudmeta/cloudmeta/imds/internal/flight"
 )
 
 // This file turns whatever went wrong into the *Error that callers see.
@@ -67,4 +69,22 @@ func joinCauses(main, second error) error {
 		return main
 	}
 	return fmt.Errorf("%w; %w", main, second)
+}
+
+var errPaced = fmt.Errorf("%w: waiting to stay under the service's rate limit", ErrThrottled)
+
+// waitError says why a request has no answer yet. End is what ended the wait, or nil.
+func waitError(r flight.RequestState, end error) *Error {
+	e := &Error{Path: r.Path, Err: end}
+	switch {
+	case r.Cause != nil:
+		e = toError(r.Cause)
+		e.Err = joinCauses(e.Err, end)
+	case r.Paced:
+		e.Err = joinCauses(errPaced, end)
+	case end == nil:
+		e.Err = ErrTimeout
+	}
+	e.Attempts = max(e.Attempts, r.Attempts)
+	return e
 }

@@ -27,6 +27,7 @@ func (conn *Conn) track() tracker { return tracker{conn, conn.flight.Track(), ti
 
 func (t tracker) state() flight.RequestState { return t.progress.State() }
 
+// update changes the request's state, and tells the breaker of a success or a failure.
 func (t tracker) update(edit func(*flight.RequestState)) {
 	r, class := t.progress.Update(edit), t.conn.class
 	switch {
@@ -35,8 +36,8 @@ func (t tracker) update(edit func(*flight.RequestState)) {
 			t.logBreaker(slog.LevelInfo, "circuit breaker closed", nil)
 		}
 	case r.Paced: // Time spent behind our own rate limit says nothing about the service.
-	case r.InTrouble() && class.forUserCalls:
-		e := t.conn.client.wrapError(t.conn.op, explain(r, nil))
+	case r.InTrouble() && class.obeysBreaker:
+		e := t.conn.client.wrapError(t.conn.op, waitError(r, nil))
 		failure := breaker.Failure{Since: t.since, Cause: e}
 		if e.Status != 0 {
 			failure.Path = e.Path
@@ -91,4 +92,14 @@ func (f *fetch) recordAnswer(resp *Response, err error) {
 			c.clock.Observe(date, resp.Sent)
 		}
 	}
+}
+
+// usualLatency is how long the class's requests have lately taken. Each class has
+// its own figure, so that one slow path does not make a poll patient.
+func (c *Client) usualLatency(class *requestClass) time.Duration {
+	latency, ok := class.latency.Median()
+	if !ok {
+		latency, _ = c.latency.Median()
+	}
+	return latency
 }

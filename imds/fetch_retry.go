@@ -49,7 +49,7 @@ func (f *fetch) markForRetry(e *Error) error {
 		return retry.Permanent(e)
 	case class.pollInterval > 0:
 		return retry.After(e, min(e.RetryAfter, max(maxHoldOff, class.pollInterval)))
-	case class.forUserCalls && errors.Is(e, ErrThrottled):
+	case class.obeysBreaker && errors.Is(e, ErrThrottled):
 		class.throttled.Store(&throttling{time.Now().Add(min(e.RetryAfter, maxHoldOff)), e})
 	}
 	return retry.After(e, e.RetryAfter)
@@ -64,7 +64,7 @@ func (f *fetch) onRetry(err error, idle time.Duration) {
 
 // postpone returns how much longer a retry or a hedge must wait.
 func (f *fetch) postpone(hedge bool) time.Duration {
-	var interval time.Duration // A caller who is waiting is retried as the policy says.
+	var interval time.Duration // Only a watch's polls have a least gap between their retries.
 	if f.conn.op == opWatch {
 		interval = f.conn.class.pollInterval
 	}

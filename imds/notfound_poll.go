@@ -25,7 +25,7 @@ const (
 
 // A notFoundVerdict says whether a feed's 404 means "no event".
 type notFoundVerdict struct {
-	distrust        error     // why a 404 cannot be trusted, or nil
+	whyUntrusted    error     // nil if a 404 can be trusted
 	distrustedSince time.Time // when that began
 	assumed         bool      // the check itself failed, so the 404 is believed unconfirmed
 }
@@ -49,13 +49,13 @@ func (c *Client) pollChecking404(ctx context.Context, conn *Conn, f *feed, hasEv
 
 	verdict := c.feedNotFound.Load()
 	switch {
-	case verdict == nil || time.Until(verdict.Expires) <= 0 || hasEvents && verdict.Value.distrust == nil:
+	case verdict == nil || time.Until(verdict.Expires) <= 0 || hasEvents && verdict.Value.whyUntrusted == nil:
 		err := conn.vouchQuickly(ctx)
 		if ctx.Err() != nil {
 			return feeds.Reading[Event]{Err: ctx.Err()}
 		}
 		// The first 404 may be from before a recovery, so only a new one counts.
-		if verdict = c.storeVerdict(err); verdict.Value.distrust == nil {
+		if verdict = c.storeVerdict(err); verdict.Value.whyUntrusted == nil {
 			if r, notFound = read(); !notFound {
 				return r
 			}
@@ -65,7 +65,7 @@ func (c *Client) pollChecking404(ctx context.Context, conn *Conn, f *feed, hasEv
 			return c.storeVerdict(c.vouch(ctx, w, conn.op)), nil
 		})
 	}
-	return feeds.Reading[Event]{Err: verdict.Value.distrust, Assumed: verdict.Value.assumed}
+	return feeds.Reading[Event]{Err: verdict.Value.whyUntrusted, Assumed: verdict.Value.assumed}
 }
 
 // storeVerdict turns the outcome of Provider.Vouch into a verdict. Once the path
@@ -74,23 +74,23 @@ func (c *Client) storeVerdict(err error) *cache.Entry[notFoundVerdict] {
 	now := time.Now()
 	verdict := notFoundVerdict{distrustedSince: now}
 	old := c.feedNotFound.Load()
-	if old != nil && err != nil && old.Value.distrust != nil {
+	if old != nil && err != nil && old.Value.whyUntrusted != nil {
 		verdict = old.Value
 	}
 	switch {
 	case errors.Is(err, ErrNotFound):
-		verdict.distrust = everythingHidden(err)
+		verdict.whyUntrusted = everythingHidden(err)
 	case errors.Is(err, errors.ErrUnsupported):
-		verdict.distrust = err
+		verdict.whyUntrusted = err
 	case err != nil && old == nil && c.isTokenless():
 		// Not even a session token has shown that this is the right cloud.
 		e := toError(err)
 		e.Err = hideContextErr(e.Err)
-		verdict.distrust = e
+		verdict.whyUntrusted = e
 	}
 
 	entry := &cache.Entry[notFoundVerdict]{Value: verdict, RefreshAt: now.Add(verdictRenewedAfter), Expires: now.Add(verdictValidFor)}
-	if verdict.distrust != nil {
+	if verdict.whyUntrusted != nil {
 		entry.Expires = now.Add(min(max(now.Sub(verdict.distrustedSince), minDistrustFor), maxDistrustFor))
 	} else if err != nil {
 		entry.Value.assumed, entry.RefreshAt = true, now.Add(vouchAgainAfter)

@@ -2,7 +2,6 @@ package imds
 
 import (
 	"context"
-	"fmt"
 	"time"
 
 	"github.com/cloudmeta/cloudmeta/imds/internal/flight"
@@ -42,7 +41,7 @@ func (w waiter) reporting(onTrouble func(error)) waiter {
 			outer(r)
 		}
 		if r.InTrouble() {
-			onTrouble(explain(r, nil))
+			onTrouble(waitError(r, nil))
 		}
 	}
 	return w
@@ -57,17 +56,17 @@ func (c *Client) await(ctx context.Context, w waiter, f *flight.Flight) (any, er
 			w.onChange(p.Request)
 		}
 		if ctx.Err() != nil {
-			return p.Partial, explain(p.Request, contextError(ctx))
+			return p.Partial, waitError(p.Request, contextError(ctx))
 		}
 		var expired <-chan time.Time
 		if w.deadline != nil {
 			deadline := w.deadline(p)
 			switch own, _ := ctx.Deadline(); {
 			case !p.Request.NextAttemptAt.Before(deadline): // The next attempt would come too late.
-				return p.Partial, explain(p.Request, nil)
+				return p.Partial, waitError(p.Request, nil)
 			case deadline.Equal(own): // The context ends then, so no timer is needed.
 			case time.Until(deadline) <= 0:
-				return p.Partial, explain(p.Request, ErrTimeout)
+				return p.Partial, waitError(p.Request, ErrTimeout)
 			default:
 				expired = time.After(time.Until(deadline))
 			}
@@ -98,22 +97,4 @@ func (c *Client) resultOf(f *flight.Flight) (any, error) {
 	e := toError(err)
 	e.Err = hideContextErr(e.Err)
 	return value, e
-}
-
-var errPaced = fmt.Errorf("%w: waiting to stay under the service's rate limit", ErrThrottled)
-
-// explain says why a request has no answer yet. End is what ended the wait, or nil.
-func explain(r flight.RequestState, end error) *Error {
-	e := &Error{Path: r.Path, Err: end}
-	switch {
-	case r.Cause != nil:
-		e = toError(r.Cause)
-		e.Err = joinCauses(e.Err, end)
-	case r.Paced:
-		e.Err = joinCauses(errPaced, end)
-	case end == nil:
-		e.Err = ErrTimeout
-	}
-	e.Attempts = max(e.Attempts, r.Attempts)
-	return e
 }

@@ -94,7 +94,7 @@ func (f *Feed[E]) beginLongPoll(p *poller) bool {
 	f.set.mu.Lock()
 	defer f.set.mu.Unlock()
 	moreUrgent := func(other *Feed[E]) bool { return other.poller != nil && other.spec.Interval < f.spec.Interval }
-	if !p.heard || p.cause != nil || !f.set.serverIsConcurrent && slices.ContainsFunc(f.set.feeds, moreUrgent) {
+	if !p.heard || p.lastTrouble != nil || !f.set.serverIsConcurrent && slices.ContainsFunc(f.set.feeds, moreUrgent) {
 		return false
 	}
 	p.longPollSince, p.answeredBeside = time.Now(), time.Time{}

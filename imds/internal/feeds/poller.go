@@ -28,10 +28,10 @@ type poller struct {
 	cancel  context.CancelFunc
 	running sync.WaitGroup
 
-	heard      bool        // there has been a good read since polling began
-	blindAt    time.Time   // when the feed goes blind, unless a good read comes first
-	blindTimer *time.Timer // fires at blindAt
-	cause      error       // the latest trouble of a poll, until one succeeds
+	heard       bool        // there has been a good read since polling began
+	blindAt     time.Time   // when the feed goes blind, unless a good read comes first
+	blindTimer  *time.Timer // fires at blindAt
+	lastTrouble error       // a poll's latest failure or silence, until one succeeds
 
 	unsupportedSince time.Time // since when every poll has said that there is no such feed
 	absent           bool
@@ -80,7 +80,7 @@ func (f *Feed[E]) pollLoop(p *poller) {
 func (f *Feed[E]) poll(p *poller) error {
 	return f.spec.Poll(p.ctx, func(cause error) {
 		f.update(p, func() {
-			p.cause, p.unsupportedSince = cause, time.Time{}
+			p.lastTrouble, p.unsupportedSince = cause, time.Time{}
 			if f.err != nil {
 				f.err = cause
 			}
@@ -90,7 +90,7 @@ func (f *Feed[E]) poll(p *poller) error {
 
 // finishPollLocked records how a poll ended, and returns the time until the next.
 func (f *Feed[E]) finishPollLocked(p *poller, start time.Time, err error) time.Duration {
-	p.cause = err
+	p.lastTrouble = err
 	if f.exists || !errors.Is(err, errors.ErrUnsupported) {
 		p.unsupportedSince = time.Time{}
 	} else if p.unsupportedSince.IsZero() {
@@ -131,7 +131,7 @@ func (p *poller) noteGoodReadLocked(next time.Duration) {
 
 func (f *Feed[E]) checkOverdueLocked(p *poller) {
 	if !time.Now().Before(p.blindAt) { // A good read may have come just as the timer fired.
-		f.err = cmp.Or(p.cause, f.set.config.ErrOverdue)
+		f.err = cmp.Or(p.lastTrouble, f.set.config.ErrOverdue)
 	}
 }
 
