@@ -14,10 +14,8 @@
 package aws
 
 import (
-	"context"
 	"errors"
 	"fmt"
-	"net/http"
 	"os"
 	"strings"
 	"time"
@@ -32,9 +30,6 @@ const (
 
 	metaData = "/latest/meta-data/"
 )
-
-// maxParallelReads is how many entries of a directory are read at once.
-const maxParallelReads = 8
 
 // Options configure the provider. A nil pointer is the default.
 type Options struct {
@@ -116,30 +111,4 @@ func fromService(r *imds.Response) bool { return r.Header.Get("Server") == "EC2w
 // provesEC2 reports whether a probe failed in a way that only EC2 causes.
 func provesEC2(err error) bool {
 	return errors.Is(err, ErrHopLimit) || errors.Is(err, errTokenRequired)
-}
-
-// repeatOn404 is for a path that a directory has just listed. It may be
-// gone by now, but one stray 404 must not shorten a list, so that is asked again.
-func repeatOn404(req imds.Request) imds.Request {
-	return kit.RepeatOn(req, http.StatusNotFound)
-}
-
-// fetchMaybeEmpty reads a path whose true answer can be blank. A failing service
-// gives blank answers too, so one counts only if it comes again after check has
-// succeeded.
-func fetchMaybeEmpty[E any](ctx context.Context, conn *imds.Conn, req imds.Request, parse func(*imds.Response) ([]E, error), check func(context.Context, *imds.Conn) error) ([]E, error) {
-	req.AllowEmpty = true
-	return kit.Confirm(
-		func() ([]E, error) { return imds.Fetch(ctx, conn, req, parse) },
-		func(value []E, err error) bool { return err == nil && len(value) == 0 },
-		func() error { return check(ctx, conn) })
-}
-
-// parseListing parses a directory that has at least one entry.
-func parseListing(r *imds.Response) ([]string, error) {
-	lines, err := r.Lines()
-	if err == nil && len(lines) == 0 {
-		err = errors.New("a blank listing")
-	}
-	return lines, err
 }

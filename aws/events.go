@@ -112,6 +112,9 @@ func pollMaintenance(ctx context.Context, conn *imds.Conn) ([]imds.Event, error)
 		}
 		return entries, err
 	})
+	if err != nil {
+		return nil, err
+	}
 	if err := kit.CheckLimit(len(entries), imds.MaxEvents, "events"); err != nil {
 		return nil, err
 	}

@@ -74,17 +74,22 @@ func TestTheCardIsReadUnderItsOtherName(t *testing.T) {
 	}
 }
 
-func TestOneStray404ShortensNoList(t *testing.T) {
+func TestOneStray404LeavesNoGap(t *testing.T) {
 	addresses := func(ctx context.Context, c *imds.Client) (any, error) {
 		n, err := c.Network(ctx)
-		return n.Addresses, err
+		return []any{n.Addresses, n.Kubernetes}, err
 	}
 	for path, read := range map[string]func(context.Context, *imds.Client) (any, error){
 		"02:00:00:00:00:05/device-number": addresses,
 		"02:00:00:00:00:09/ipv6s":         addresses,
 		"public-ipv4s":                    addresses,
 		"02:00:00:00:00:01/network-card":  addresses,
-		"openssh-key":                     func(ctx context.Context, c *imds.Client) (any, error) { return c.SSHKeys(ctx) },
+		"local-hostname":                  addresses,
+		"instance-life-cycle": func(ctx context.Context, c *imds.Client) (any, error) {
+			instance, err := c.Instance(ctx)
+			return instance.Spot, err
+		},
+		"openssh-key": func(ctx context.Context, c *imds.Client) (any, error) { return c.SSHKeys(ctx) },
 		"tags/instance/": func(ctx context.Context, c *imds.Client) (any, error) {
 			tags, err := c.Tags(ctx)
 			return tags.Values, err
@@ -93,6 +98,7 @@ func TestOneStray404ShortensNoList(t *testing.T) {
 		t.Run(path, func(t *testing.T) {
 			run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
 				server.Update(threeInterfaces)
+				server.Update(func(m *imdstest.Machine) { m.Spot = true })
 				want := tb.Must(read(t.Context(), tb.Client(t, aws.Provider(nil), server)))(t)
 				server.Inject(imdstest.Fault{Path: path, Count: 1, Effect: imdstest.Status(http.StatusNotFound)})
 				assert.Equal(t, want, tb.Must(read(t.Context(), client))(t))

@@ -19,13 +19,14 @@ import (
 const Root = "/latest/meta-data/"
 
 // Leaves reads keys under Root, a few at a time, each into the string that it maps
-// to. A key that is absent gives "".
+// to. A key that is absent twice in a row gives "".
 func Leaves(ctx context.Context, conn *imds.Conn, leaves map[string]*string) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(8)
 	for key, value := range leaves {
 		group.Go(func() (err error) {
-			*value, err = kit.Optional(imds.Fetch(ctx, conn, imds.Request{Path: Root + key, AllowEmpty: true}, (*imds.Response).Text))
+			req := kit.RepeatOn(imds.Request{Path: Root + key, AllowEmpty: true}, http.StatusNotFound)
+			*value, err = kit.Optional(imds.Fetch(ctx, conn, req, (*imds.Response).Text))
 			return err
 		})
 	}
