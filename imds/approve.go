@@ -61,7 +61,7 @@ func (c *Client) findEvent(ctx context.Context, w waiter, op, id string) (Event,
 	matches := func(e Event) bool { return strings.EqualFold(e.ID, id) }
 	var events []Event
 	for _, f := range c.feeds {
-		s := f.state.State()
+		s := f.store.State()
 		heardByWatch := !s.WatchedSince.IsZero() && !s.LastGood.Before(s.WatchedSince)
 		if heardByWatch || time.Since(s.LastGood) <= f.Interval {
 			events = append(events, s.Events...)

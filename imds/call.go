@@ -55,7 +55,7 @@ func (c *Client) joinFlight(ctx context.Context, w waiter, cl call, breakerKey f
 			reason = errWaitersTimedOut
 		}
 		// A waiter with no deadline, such as a poller, waits for the cancelled flight to
-		// exit, so that no goroutine outlives a watch.
+		// exit, so that no poll outlives its watch.
 		if wasLast := f.Leave(reason); wasLast && w.deadline == nil {
 			<-f.Done()
 		}

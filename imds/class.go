@@ -16,7 +16,7 @@ import (
 type requestClass struct {
 	name   string
 	policy retry.Policy
-	// pollInterval is set for polls. While they fail, they are sent no more often
+	// pollInterval is set for polls and Vouch. While they fail, they are sent no more often
 	// than this, unless the budget for repeats allows an early retry.
 	pollInterval time.Duration
 
@@ -56,16 +56,16 @@ func (c *Client) newRequestClasses() requestClasses {
 	}
 	metadata, credentials := forCalls("metadata", limits.metadata), forCalls("credentials", limits.credentials)
 
-	forPolls := func(name string, policy retry.Policy) *requestClass {
+	atPollPriority := func(name string, policy retry.Policy) *requestClass {
 		return &requestClass{name: name, policy: policy, breaker: metadata.breaker, limiter: limits.polls, priority: pace.Poll}
 	}
 	classes := requestClasses{
 		metadata:    metadata,
 		credentials: credentials,
 		urgent:      &requestClass{name: "urgent", policy: callPolicy, breaker: metadata.breaker, limiter: limits.polls, priority: pace.Urgent},
-		token:       forPolls("token", retry.Policy{Hedge: hedge}),
-		longPoll:    forPolls("long poll", retry.Policy{MaxAttempts: 1}),
-		vouch:       forPolls("vouch", retry.Policy{Hedge: hedge, MaxAttempts: 2}),
+		token:       atPollPriority("token", retry.Policy{Hedge: hedge}),
+		longPoll:    atPollPriority("long poll", retry.Policy{MaxAttempts: 1}),
+		vouch:       atPollPriority("vouch", retry.Policy{Hedge: hedge, MaxAttempts: 2}),
 		local:       &requestClass{name: "local", policy: callPolicy},
 	}
 	classes.token.breaker = nil // Getting a token does not show that the service can answer reads.

@@ -18,7 +18,7 @@ const defaultPollInterval = 5 * time.Second
 type feed struct {
 	Feed
 	class *requestClass
-	state *feeds.Feed[Event]
+	store *feeds.Feed[Event]
 }
 
 func (c *Client) addFeeds() {
@@ -50,7 +50,7 @@ func (c *Client) addFeeds() {
 		if f.Wait != nil {
 			source.LongPoll = func(ctx context.Context, version string) ([]Event, string, error) { return c.longPoll(ctx, f, version) }
 		}
-		f.state = c.feedSet.Add(source)
+		f.store = c.feedSet.Add(source)
 		c.feeds = append(c.feeds, f)
 	}
 }

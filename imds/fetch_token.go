@@ -26,7 +26,7 @@ func (conn *Conn) sessionToken(ctx context.Context) (*session.Token, error) {
 	if c.provider.Session == nil || conn.isTokenRequest() {
 		return nil, nil
 	}
-	open := call{op: "session", class: c.classes.token, work: asWork(c.openSession)}
+	open := call{op: "session", class: c.classes.token, work: asWork(c.negotiateSession)}
 	state, token := c.session.Current()
 	if state != session.Missing {
 		if c.session.Fresh() == nil {
@@ -46,8 +46,8 @@ func (conn *Conn) sessionToken(ctx context.Context) (*session.Token, error) {
 	return token, err
 }
 
-// openSession connects the provider's Session to the client's.
-func (c *Client) openSession(ctx context.Context, conn *Conn) (*session.Token, error) {
+// negotiateSession connects the provider's Session to the client's.
+func (c *Client) negotiateSession(ctx context.Context, conn *Conn) (*session.Token, error) {
 	if token := c.session.Fresh(); token != nil {
 		return token, nil // Another flight ended just before this one began.
 	}
@@ -59,8 +59,8 @@ func (c *Client) openSession(ctx context.Context, conn *Conn) (*session.Token, e
 			watched.silence = silence
 			return c.requestToken(ctx, &watched)
 		},
-		IsRefusal: func(err error) bool { return errors.Is(err, ErrDenied) },
-		Explain:   func(err error) { fallbackTracker.update(func(r *flight.RequestState) { r.Cause = toError(err) }) },
+		IsRefusal:       func(err error) bool { return errors.Is(err, ErrDenied) },
+		OnFallbackError: func(err error) { fallbackTracker.update(func(r *flight.RequestState) { r.Cause = toError(err) }) },
 	}
 	if fallback := c.provider.Session.Fallback; fallback != nil {
 		service.TryWithout = func(ctx context.Context, refusal error) error {

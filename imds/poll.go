@@ -18,7 +18,7 @@ func (c *Client) pollForWatch(ctx context.Context, f *feed, onTrouble func(error
 // There may be some beside an error.
 func (c *Client) poll(ctx context.Context, w waiter, op string, f *feed) ([]Event, error) {
 	return typed[[]Event](c.do(ctx, w, call{op: op, arg: f.Name, class: f.class, work: func(ctx context.Context, conn *Conn) (any, error) {
-		return f.state.Read(func(hasEvents bool) feeds.Reading[Event] {
+		return f.store.Read(func(hasEvents bool) feeds.Reading[Event] {
 			r := c.pollChecking404(ctx, conn, f, hasEvents)
 			r.Events, r.Err = limitEvents(r.Events, r.Err)
 			p, _ := conn.flight.Progress()

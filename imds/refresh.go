@@ -62,7 +62,7 @@ func (c *Client) refreshInBackground(ctx context.Context, cell refreshable, paus
 // refreshDeadline gives each reply as long as the most patient caller would have
 // waited, so that a slow service is reached however many requests the value takes.
 //
-// A failing service gets only the default budget, since the next call tries again.
+// A failing service gets only Options.Timeout, since the next call tries again.
 // So does a request that cannot be hedged, which would block every later refresh
 // for as long as it hung.
 func (c *Client) refreshDeadline(r *cache.Refresh, p flight.Progress) time.Time {

@@ -20,8 +20,8 @@ type Service struct {
 	// Refusal is Request's error, or nil if Request is still unanswered. The
 	// function is nil if a token is always required.
 	TryWithout func(ctx context.Context, refusal error) error
-	// Explain is given TryWithout's error while Request is still unanswered.
-	Explain func(error)
+	// OnFallbackError is given TryWithout's error while Request is still unanswered.
+	OnFallbackError func(error)
 }
 
 // A Grant is a token as the service gave it.
@@ -81,7 +81,7 @@ func (n *negotiation) run(ctx context.Context) (Grant, error) {
 		case r := <-n.afterSilence:
 			n.afterSilence = nil
 			if r.Err != nil && ctx.Err() == nil {
-				n.service.Explain(r.Err)
+				n.service.OnFallbackError(r.Err)
 			}
 			switch {
 			case n.restartedAt.IsZero() && time.Since(n.triedAt) > promptWithin:

@@ -89,7 +89,7 @@ func TestOpen(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				var explanation error
 				service := inTurn(tc.requests...)
-				service.Explain = func(err error) { explanation = err }
+				service.OnFallbackError = func(err error) { explanation = err }
 				service.TryWithout = func(ctx context.Context, _ error) error {
 					return errors.Join(pace.Sleep(ctx, tc.withoutTakes), tc.withoutErr)
 				}
