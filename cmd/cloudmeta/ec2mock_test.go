@@ -56,6 +56,7 @@ func TestEC2MetadataMock(t *testing.T) {
 	for args, wants := range map[string][]string{
 		"instance":             {`"cloud": "aws"`, `"id": "i-1234567890abcdef0"`, `"region": "us-east-1"`},
 		"network":              {`"ip": "172.16.34.43"`, `"public": true`},
+		"get --recursive /":    {`"region": "us-east-1"`, `"openssh-key": "ssh-rsa `, `"security-credentials": {}`},
 		"credentials --reveal": {`"access_key_id": "12345678901"`, `"secret_access_key": "`, `"session_token": "`, `"stale": true`},
 	} {
 		out, err := command(t, program, endpoint, strings.Fields(args+" -o json")...).Output()

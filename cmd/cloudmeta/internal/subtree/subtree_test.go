@@ -37,6 +37,8 @@ func TestRead(t *testing.T) {
 	}{
 		{name: "a repeated name", path: "/dir", service: paths{"/dir/": "a\r\n\na\n", "/dir/a": "1"}, want: `{"a":"1"}`},
 		{name: "a slash in a name", path: "/dir", service: paths{"/dir/": "a/b\nkeys/k", "/dir/a/b": "1", "/dir/keys/k": "2"}, want: `{"a/b":"1"}`},
+		{name: "a directory of secrets with no slash", path: "/dir", service: paths{"/dir/": "keys", "/dir/keys/": "k"}, want: `{"keys":{}}`},
+		{name: "starting at such a directory", path: "/dir/keys", service: paths{"/dir/": "keys", "/dir/keys/": "k"}, want: `{}`},
 		{name: "almost JSON", path: "/dir", service: paths{"/dir/": "a", "/dir/a": "{x"}, want: `{"a":"{x"}`},
 		{name: "XML", path: "/dir", service: paths{"/dir/": "a", "/dir/a": "<?xml?>"}, want: `{"a":"<?xml?>"}`},
 		{name: "a key that is not listed", path: "/dir/b/c", service: paths{"/dir/": "a", "/dir/b/c": "1"}, want: `"1"`},

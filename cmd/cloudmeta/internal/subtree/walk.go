@@ -68,6 +68,7 @@ func (w *walk) readDir(ctx context.Context, dir node, listing []byte, rest path)
 		} else if slices.ContainsFunc(entries, func(e entry) bool { return e.index() == rest[0] }) {
 			next.isDir = true
 		}
+		next.isDir = next.isDir || w.holdsSecret(next.path)
 		return w.read(ctx, next, rest[1:])
 	}
 
@@ -97,6 +98,8 @@ func (w *walk) readDir(ctx context.Context, dir node, listing []byte, rest path)
 func (w *walk) readFirst(ctx context.Context, dir node, entries []entry, object map[string]any) (found bool, _ error) {
 	for _, e := range entries {
 		child := node{path: dir.path.join(splitPath(e.name)...), isDir: e.isDir}
+		// Some servers list a directory with no slash, but only a directory can have secrets under it.
+		child.isDir = child.isDir || w.holdsSecret(child.path)
 		if w.leavesOut(child.path) {
 			return true, w.count(child.path)
 		}

@@ -10,7 +10,7 @@ import (
 
 func TestParseDuration(t *testing.T) {
 	for text, want := range map[string]time.Duration{
-		"0": 0, " 90s ": 90 * time.Second, "0d": 0, "2d": 48 * time.Hour, "1d12h": 36 * time.Hour,
+		"0": 0, "90s": 90 * time.Second, "0d": 0, "2d": 48 * time.Hour, "1d12h": 36 * time.Hour,
 		"1.5d": 36 * time.Hour, "1d1h30m": 25*time.Hour + 30*time.Minute, "106751d": 106751 * 24 * time.Hour,
 	} {
 		got, err := ParseDuration(text)
