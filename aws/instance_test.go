@@ -84,6 +84,7 @@ func TestOneStray404LeavesNoGap(t *testing.T) {
 		"02:00:00:00:00:09/ipv6s":         addresses,
 		"public-ipv4s":                    addresses,
 		"02:00:00:00:00:01/network-card":  addresses,
+		"interfaces/macs/":                addresses,
 		"local-hostname":                  addresses,
 		"instance-life-cycle": func(ctx context.Context, c *imds.Client) (any, error) {
 			instance, err := c.Instance(ctx)

@@ -29,7 +29,7 @@ type nic struct {
 	ipv4, ipv6, public []netip.Addr
 }
 
-// A walk reads the interface tree, which takes several requests for each.
+// A walk reads the interface tree, which takes several requests per interface.
 type walk struct {
 	conn  *imds.Conn
 	found func(imds.Network)
@@ -41,7 +41,7 @@ type walk struct {
 }
 
 func network(ctx context.Context, conn *imds.Conn, found func(imds.Network)) error {
-	macs, err := imds.Fetch(ctx, conn, imds.Request{Path: macsPath}, parseMACs)
+	macs, err := imds.Fetch(ctx, conn, repeatOn404(imds.Request{Path: macsPath}), parseMACs)
 	if err != nil {
 		return err
 	}
