@@ -16,12 +16,13 @@ import (
 type requestClass struct {
 	name   string
 	policy retry.Policy
-	// pollInterval is set for polls and Vouch. While they fail, they are sent no more often
-	// than this, unless the budget for repeats allows an early retry.
+	// pollInterval is set for polls and Vouch. While they fail in a watch, they are
+	// sent no more often than this, unless the budget for repeats allows an early retry.
 	pollInterval time.Duration
 
 	// obeysBreaker is set for reads and credentials. Only these are refused while the
-	// breaker is open, and only their failures open it. Any class's success closes it.
+	// breaker is open, and only their failures open it. A success in any class
+	// that shares the breaker closes it.
 	obeysBreaker bool
 	breaker      *breaker.Breaker[flight.Key]
 

@@ -17,7 +17,7 @@ import (
 // gets an ID made from its content, which it keeps for as long as it is known.
 func assignIDs(feed string, read []Event, known map[string]Event) []Event {
 	events := slices.Clone(read)
-	var hadIt, own, foreign []*Event
+	var previousOwners, own, foreign []*Event
 	for i := range events {
 		e := &events[i]
 		e.Kind = cmp.Or(e.Kind, KindOther)
@@ -26,13 +26,13 @@ func assignIDs(feed string, read []Event, known map[string]Event) []Event {
 		case e.Foreign:
 			foreign = append(foreign, e)
 		case contentOf(known[labelValue(e.ID)]) == contentOf(*e):
-			hadIt = append(hadIt, e)
+			previousOwners = append(previousOwners, e)
 		default:
 			own = append(own, e)
 		}
 	}
 	takenIDs, takenContents := make(map[string]bool), make(map[string]bool)
-	for _, e := range slices.Concat(hadIt, own, foreign) {
+	for _, e := range slices.Concat(previousOwners, own, foreign) {
 		plain, distinct := labelValue(e.ID), withHash(e.ID, e.ID+contentOf(*e))
 		_, keepsDistinct := known[distinct]
 		switch {

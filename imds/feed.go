@@ -13,12 +13,12 @@ import (
 
 const defaultPollInterval = 5 * time.Second
 
-// A feed connects one of the provider's feeds to its state in package feeds, which
-// does the polling.
+// A feed connects one of the provider's feeds (see provider.go) to its store in
+// package feeds, which does the polling.
 type feed struct {
 	Feed
 	class *requestClass
-	store *feeds.Feed[Event]
+	store *feeds.Store[Event]
 }
 
 func (c *Client) addFeeds() {

@@ -78,10 +78,7 @@ func (f *fetch) recordSent(path string, at time.Time) (attempts int) {
 // latency, its rate limit, its clock, and that it works.
 func (f *fetch) recordAnswer(resp *Response, err error) {
 	c, class := f.conn.client, f.conn.class
-	if class != c.classes.longPoll { // A long poll is slow on purpose.
-		class.latency.Observe(time.Since(resp.Sent))
-		c.latency.Observe(time.Since(resp.Sent))
-	}
+	c.observeLatency(class, time.Since(resp.Sent))
 	class.limiter.Answered(resp.Status == http.StatusTooManyRequests)
 	if !retryable(err) {
 		f.tracker.update(func(r *flight.RequestState) { r.AnsweredAt = time.Now() })
@@ -92,14 +89,4 @@ func (f *fetch) recordAnswer(resp *Response, err error) {
 			c.clock.Observe(date, resp.Sent)
 		}
 	}
-}
-
-// usualLatency is how long the class's requests have lately taken. Each class has
-// its own figure, so that one slow path does not make a poll patient.
-func (c *Client) usualLatency(class *requestClass) time.Duration {
-	latency, ok := class.latency.Median()
-	if !ok {
-		latency, _ = c.latency.Median()
-	}
-	return latency
 }

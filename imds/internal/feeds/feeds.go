@@ -40,7 +40,7 @@ type Config[E any] struct {
 type Spec[E any] struct {
 	Name     string
 	Interval time.Duration
-	// Poll reads the feed through [Feed.Read]. It retries until it has an answer or
+	// Poll reads the feed through [Store.Read]. It retries until it has an answer or
 	// ctx ends, and meanwhile passes each failure or silence to onTrouble.
 	Poll func(ctx context.Context, onTrouble func(error)) error
 	// LongPoll, if set, returns when the feed differs from version.
@@ -54,7 +54,7 @@ type Spec[E any] struct {
 // A Set is a client's feeds. It is safe for concurrent use once they are added.
 type Set[E any] struct {
 	config Config[E]
-	feeds  []*Feed[E]
+	feeds  []*Store[E]
 
 	// mu guards the state of every feed, poller and watcher in the set. There is
 	// one lock so that a watcher sees all its feeds at a single moment.
@@ -67,15 +67,15 @@ type Set[E any] struct {
 func NewSet[E any](config Config[E]) *Set[E] { return &Set[E]{config: config} }
 
 // Add adds a feed. It starts no goroutine.
-func (s *Set[E]) Add(spec Spec[E]) *Feed[E] {
-	f := &Feed[E]{spec: spec, set: s, watchers: make(map[*Watcher[E]]struct{})}
+func (s *Set[E]) Add(spec Spec[E]) *Store[E] {
+	f := &Store[E]{spec: spec, set: s, watchers: make(map[*Watcher[E]]struct{})}
 	s.feeds = append(s.feeds, f)
 	return f
 }
 
-// A Feed is what the client knows of one source of events. Polls, long polls and
+// A Store holds what the client knows of one feed. Polls, long polls and
 // one-off reads race to update it.
-type Feed[E any] struct {
+type Store[E any] struct {
 	spec Spec[E]
 	set  *Set[E]
 
@@ -115,13 +115,13 @@ type State[E any] struct {
 }
 
 // State returns the feed's state.
-func (f *Feed[E]) State() State[E] {
+func (f *Store[E]) State() State[E] {
 	f.set.mu.Lock()
 	defer f.set.mu.Unlock()
 	return f.stateLocked()
 }
 
-func (f *Feed[E]) stateLocked() State[E] {
+func (f *Store[E]) stateLocked() State[E] {
 	s := State[E]{Name: f.spec.Name, Events: eventsOf(f.events), LastGood: f.lastGood, Err: f.err, Unheard: f.unheardLocked(), Exists: f.exists}
 	if f.poller != nil {
 		s.WatchedSince = f.poller.since
@@ -129,11 +129,11 @@ func (f *Feed[E]) stateLocked() State[E] {
 	return s
 }
 
-func (f *Feed[E]) unheardLocked() bool { return f.poller != nil && !f.poller.heard && f.err == nil }
+func (f *Store[E]) unheardLocked() bool { return f.poller != nil && !f.poller.heard && f.err == nil }
 
 // SetErr records the failure of a one-off read. It does nothing to a watched feed,
 // because one caller's short deadline says nothing about what a watcher can see.
-func (f *Feed[E]) SetErr(err error) {
+func (f *Store[E]) SetErr(err error) {
 	f.set.mu.Lock()
 	defer f.set.mu.Unlock()
 	if f.poller == nil {
@@ -157,7 +157,7 @@ type Reading[E any] struct {
 // Reads overlap, and their answers can arrive out of order. One that disagrees
 // with a change made since it began may be the older of the two, and could bring
 // back a withdrawn event or withdraw a new one. Read repeats such a read.
-func (f *Feed[E]) Read(read func(hasEvents bool) Reading[E]) ([]E, error) {
+func (f *Store[E]) Read(read func(hasEvents bool) Reading[E]) ([]E, error) {
 	for {
 		revision, hasEvents := f.currentRevision()
 		r := read(hasEvents)
@@ -167,7 +167,7 @@ func (f *Feed[E]) Read(read func(hasEvents bool) Reading[E]) ([]E, error) {
 	}
 }
 
-func (f *Feed[E]) currentRevision() (revision uint64, hasEvents bool) {
+func (f *Store[E]) currentRevision() (revision uint64, hasEvents bool) {
 	f.set.mu.Lock()
 	defer f.set.mu.Unlock()
 	return f.revision, len(f.events) > 0
@@ -175,7 +175,7 @@ func (f *Feed[E]) currentRevision() (revision uint64, hasEvents bool) {
 
 // apply takes in a reading that began at the given revision. It reports false,
 // and changes no event, if another read has overtaken it.
-func (f *Feed[E]) apply(r Reading[E], revision uint64) (read []E, ok bool) {
+func (f *Store[E]) apply(r Reading[E], revision uint64) (read []E, ok bool) {
 	config, now := &f.set.config, time.Now()
 	var recovered *poller
 	defer func() {
@@ -222,7 +222,7 @@ func (f *Feed[E]) apply(r Reading[E], revision uint64) (read []E, ok bool) {
 
 // compareLocked returns the events that were just read, and the known ones that
 // are not among them.
-func (f *Feed[E]) compareLocked(read []E, now time.Time) (listed, missing []sighting[E]) {
+func (f *Store[E]) compareLocked(read []E, now time.Time) (listed, missing []sighting[E]) {
 	ids := make(map[string]bool, len(read))
 	for _, e := range read {
 		listed, ids[f.set.config.ID(e)] = append(listed, sighting[E]{e, now}), true
@@ -235,7 +235,7 @@ func (f *Feed[E]) compareLocked(read []E, now time.Time) (listed, missing []sigh
 	return listed, missing
 }
 
-func (f *Feed[E]) wakeWatchersLocked() {
+func (f *Store[E]) wakeWatchersLocked() {
 	for w := range f.watchers {
 		signal(w.changed)
 	}

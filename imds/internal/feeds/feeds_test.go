@@ -28,7 +28,7 @@ var (
 
 // A rig is one feed whose service the test controls. An event is "ID" or "ID=detail".
 type rig struct {
-	*Feed[string]
+	*Store[string]
 
 	mu        sync.Mutex
 	reading   Reading[string]
@@ -67,7 +67,7 @@ func newRig(t *testing.T, longPolling bool) *rig {
 			return nil, "version", pace.Sleep(ctx, 10*time.Second)
 		}
 	}
-	r.Feed = NewSet(Config[string]{
+	r.Store = NewSet(Config[string]{
 		ID:         func(e string) string { return strings.Split(e, "=")[0] },
 		Equal:      func(a, b string) bool { return a == b },
 		Complete:   func(_ string, read, _ []string, _ bool) []string { return read },
@@ -96,7 +96,7 @@ func (r *rig) serve(err error, events ...string) {
 }
 
 func (r *rig) watch(t *testing.T) *Watcher[string] {
-	w := r.set.Watch([]*Feed[string]{r.Feed}, func(string) bool { return true })
+	w := r.set.Watch([]*Store[string]{r.Store}, func(string) bool { return true })
 	t.Cleanup(func() { w.Close() })
 	synctest.Wait()
 	return w

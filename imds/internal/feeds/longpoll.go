@@ -27,7 +27,7 @@ const (
 
 // longPollLoop only makes news come sooner. The plain polls beside it decide
 // whether the feed is blind, because a dead long poll looks like a quiet one.
-func (f *Feed[E]) longPollLoop(p *poller) {
+func (f *Store[E]) longPollLoop(p *poller) {
 	var version string
 	var revision uint64 // the feed's, when version was read
 	pause, newsPause, rest := firstPause, firstNewsPause, firstRest
@@ -70,13 +70,13 @@ func (f *Feed[E]) longPollLoop(p *poller) {
 // slowerThanUsual is far past the time that an answer usually takes, so that waiting
 // in a busy server's queue does not count as being held. It has a limit, because
 // polls that a long poll has blocked make that time look long.
-func (f *Feed[E]) slowerThanUsual() time.Duration {
+func (f *Store[E]) slowerThanUsual() time.Duration {
 	return min(time.Second+10*f.spec.Latency(), 5*time.Second)
 }
 
 // awaitLongPollTurn waits until a long poll may begin. It reports false if the poller
 // has been stopped.
-func (f *Feed[E]) awaitLongPollTurn(p *poller) bool {
+func (f *Store[E]) awaitLongPollTurn(p *poller) bool {
 	for !f.beginLongPoll(p) {
 		select {
 		case <-p.polled:
@@ -90,10 +90,10 @@ func (f *Feed[E]) awaitLongPollTurn(p *poller) bool {
 // beginLongPoll refuses while plain polls fail, since it would only add to the load.
 // Until the server has shown that it answers other requests beside a long poll, it
 // allows only the most urgent feed's, so that nothing can block that feed's news.
-func (f *Feed[E]) beginLongPoll(p *poller) bool {
+func (f *Store[E]) beginLongPoll(p *poller) bool {
 	f.set.mu.Lock()
 	defer f.set.mu.Unlock()
-	moreUrgent := func(other *Feed[E]) bool { return other.poller != nil && other.spec.Interval < f.spec.Interval }
+	moreUrgent := func(other *Store[E]) bool { return other.poller != nil && other.spec.Interval < f.spec.Interval }
 	if !p.heard || p.lastTrouble != nil || !f.set.serverIsConcurrent && slices.ContainsFunc(f.set.feeds, moreUrgent) {
 		return false
 	}
@@ -113,7 +113,7 @@ func (s *Set[E]) tellLongPollsLocked(start time.Time) {
 
 // endLongPoll reports whether the long poll seems to have blocked the server: it was
 // open for long enough that a plain poll should have been answered, and none was.
-func (f *Feed[E]) endLongPoll(p *poller) (blocked bool) {
+func (f *Store[E]) endLongPoll(p *poller) (blocked bool) {
 	longEnough := f.spec.Interval + f.slowerThanUsual()
 	f.set.mu.Lock()
 	defer f.set.mu.Unlock()

@@ -41,7 +41,7 @@ type poller struct {
 	answeredBeside time.Time     // when a plain poll sent after it was first answered
 }
 
-func (f *Feed[E]) startPollerLocked() {
+func (f *Store[E]) startPollerLocked() {
 	config := &f.set.config
 	ctx, cancel := context.WithCancel(context.Background())
 	p := &poller{since: time.Now(), ctx: ctx, cancel: cancel, polled: make(chan struct{}, 1)}
@@ -66,7 +66,7 @@ func (f *Feed[E]) startPollerLocked() {
 	}
 }
 
-func (f *Feed[E]) pollLoop(p *poller) {
+func (f *Store[E]) pollLoop(p *poller) {
 	for wait := time.Duration(0); pace.Sleep(p.ctx, wait) == nil; {
 		start := time.Now()
 		err := f.poll(p)
@@ -77,7 +77,7 @@ func (f *Feed[E]) pollLoop(p *poller) {
 // poll has no deadline. Its first attempt stays open for as long as the service takes,
 // which on Azure can be minutes, while hedges look for a recovery. The poller's
 // timer tells the watchers if that takes too long.
-func (f *Feed[E]) poll(p *poller) error {
+func (f *Store[E]) poll(p *poller) error {
 	return f.spec.Poll(p.ctx, func(cause error) {
 		f.update(p, func() {
 			p.lastTrouble, p.unsupportedSince = cause, time.Time{}
@@ -89,7 +89,7 @@ func (f *Feed[E]) poll(p *poller) error {
 }
 
 // finishPollLocked records how a poll ended, and returns the time until the next.
-func (f *Feed[E]) finishPollLocked(p *poller, start time.Time, err error) time.Duration {
+func (f *Store[E]) finishPollLocked(p *poller, start time.Time, err error) time.Duration {
 	p.lastTrouble = err
 	if f.exists || !errors.Is(err, errors.ErrUnsupported) {
 		p.unsupportedSince = time.Time{}
@@ -129,7 +129,7 @@ func (p *poller) noteGoodReadLocked(next time.Duration) {
 	}
 }
 
-func (f *Feed[E]) checkOverdueLocked(p *poller) {
+func (f *Store[E]) checkOverdueLocked(p *poller) {
 	if !time.Now().Before(p.blindAt) { // A good read may have come just as the timer fired.
 		f.err = cmp.Or(p.lastTrouble, f.set.config.ErrOverdue)
 	}
@@ -137,7 +137,7 @@ func (f *Feed[E]) checkOverdueLocked(p *poller) {
 
 // update makes a poller's change under the lock, and tells the watchers. It does
 // nothing once the poller has been stopped, since the feed may have a new one.
-func (f *Feed[E]) update(p *poller, change func()) {
+func (f *Store[E]) update(p *poller, change func()) {
 	var wentBlind error
 	defer func() {
 		if wentBlind != nil {

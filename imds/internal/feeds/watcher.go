@@ -6,8 +6,8 @@ import (
 	"time"
 )
 
-// recentFor is how long before a watch began an event must have been listed, for
-// the watch to be shown it while its feed is blind. An older one may have been withdrawn.
+// recentFor is the most that an event's last listing may be older than a watch, for the
+// watch to be shown it while its feed is blind. An older one may have been withdrawn.
 const recentFor = time.Minute
 
 // A Watcher is one loop's view of some feeds. It holds no queue of updates: only what
@@ -15,7 +15,7 @@ const recentFor = time.Minute
 // a slow loop delays no poll.
 type Watcher[E any] struct {
 	set     *Set[E]
-	feeds   []*Feed[E]
+	feeds   []*Store[E]
 	wants   func(E) bool
 	since   time.Time
 	changed chan struct{}
@@ -61,7 +61,7 @@ type Update[E any] struct {
 
 // Watch starts polling the feeds, unless that is going on already. The watcher is
 // shown the events for which wants is true. The caller must call Close.
-func (s *Set[E]) Watch(feeds []*Feed[E], wants func(E) bool) *Watcher[E] {
+func (s *Set[E]) Watch(feeds []*Store[E], wants func(E) bool) *Watcher[E] {
 	w := &Watcher[E]{set: s, feeds: feeds, wants: wants, since: time.Now(), changed: make(chan struct{}, 1)}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -109,7 +109,7 @@ func (w *Watcher[E]) Next(repeat bool) (u Update[E], news bool) {
 	var pending []keyed[E]
 	var statuses []status
 	u.Absent = true
-	mayBeAbsent := true
+	allSayUnsupported := true
 	for _, f := range w.feeds {
 		state, feedStatus := f.stateLocked(), known
 		if state.Unheard {
@@ -119,7 +119,7 @@ func (w *Watcher[E]) Next(repeat bool) (u Update[E], news bool) {
 		}
 		u.Feeds, statuses = append(u.Feeds, state), append(statuses, feedStatus)
 		u.Absent = u.Absent && f.poller.absent && errors.Is(f.err, errors.ErrUnsupported) // Any read since may say otherwise.
-		mayBeAbsent = mayBeAbsent && !f.poller.unsupportedSince.IsZero()
+		allSayUnsupported = allSayUnsupported && !f.poller.unsupportedSince.IsZero()
 		pending = append(pending, w.visibleLocked(f, f.events)...)
 	}
 	w.diffLocked(pending, &u)
@@ -127,7 +127,7 @@ func (w *Watcher[E]) Next(repeat bool) (u Update[E], news bool) {
 	news = u.Absent || len(u.Added)+len(u.Changed)+len(u.Removed) > 0
 	if w.started {
 		news = news || repeat || statusChanged(w.statuses, statuses)
-	} else if !mayBeAbsent || time.Since(w.since) >= w.set.config.BlindAfter { // Hold back the first update while every feed says that it is unsupported.
+	} else if !allSayUnsupported || time.Since(w.since) >= w.set.config.BlindAfter { // Hold back the first update while every feed says that it is unsupported.
 		news = news || !slices.Contains(statuses, unheard) || slices.Contains(statuses, blind)
 	}
 	if news {
@@ -145,7 +145,7 @@ func statusChanged(before, now []status) bool {
 
 // visibleLocked returns those of a feed's events that the watcher may be shown.
 // Events from before the watch wait until the feed has answered or gone blind.
-func (w *Watcher[E]) visibleLocked(f *Feed[E], events []sighting[E]) (visible []keyed[E]) {
+func (w *Watcher[E]) visibleLocked(f *Store[E], events []sighting[E]) (visible []keyed[E]) {
 	for _, s := range events {
 		recent := f.err == nil || w.since.Sub(s.at) < recentFor
 		if w.wants(s.event) && recent && (!f.unheardLocked() || s.at.After(f.poller.since)) {
@@ -157,7 +157,7 @@ func (w *Watcher[E]) visibleLocked(f *Feed[E], events []sighting[E]) (visible []
 
 // noteRemovedLocked remembers events that are going before the watcher has
 // delivered them. Past MaxEvents, the oldest are dropped.
-func (w *Watcher[E]) noteRemovedLocked(f *Feed[E], removed []sighting[E]) {
+func (w *Watcher[E]) noteRemovedLocked(f *Store[E], removed []sighting[E]) {
 	delivered := byKey(w.delivered)
 	for _, k := range w.visibleLocked(f, removed) {
 		if _, seen := delivered[k.key]; !seen {
