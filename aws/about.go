@@ -10,13 +10,13 @@ func about() imds.About {
 		PrivateDirs:  []string{"/security-credentials/", "/macs/", "/tags/instance/"},
 		TokenName:    "IMDSv2",
 		TokenRequest: "PUT /latest/api/token",
-		Tree: []string{
-			"/latest/meta-data/", "/latest/dynamic/", "/latest/user-data",
-			"!/latest/user-data",
-			"!/latest/meta-data/iam/security-credentials/*",
-			"!/latest/meta-data/identity-credentials/*/security-credentials/*",
-			"!/latest/dynamic/instance-identity/signature", "!/latest/dynamic/instance-identity/pkcs7",
-			"!/latest/dynamic/instance-identity/rsa2048", "!/latest/dynamic/instance-identity/dsa2048",
+		Tree:         []string{"/latest/meta-data/", "/latest/dynamic/", "/latest/user-data"},
+		SecretPaths: []string{
+			"/latest/user-data",
+			"/latest/meta-data/iam/security-credentials/*",
+			"/latest/meta-data/identity-credentials/*/security-credentials/*",
+			"/latest/dynamic/instance-identity/signature", "/latest/dynamic/instance-identity/pkcs7",
+			"/latest/dynamic/instance-identity/rsa2048", "/latest/dynamic/instance-identity/dsa2048",
 		},
 		Advice: map[string]imds.Advice{
 			"connect_timeout": {

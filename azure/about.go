@@ -7,11 +7,9 @@ func about() imds.About {
 		Name:       "Azure",
 		SamplePath: "/metadata/instance/compute",
 		EventsNote: "asking for Azure's scheduled events switches them on for this VM for 24 hours, and the first answer can take two minutes",
-		Tree: []string{
-			// Reading scheduled events would switch them on, and a token needs a resource.
-			"/metadata/instance", "/metadata/loadbalancer", "/metadata/attested/document",
-			"!/metadata/attested", "!/metadata/instance/compute/userData", "!/metadata/instance/compute/customData",
-		},
+		// Reading scheduled events would switch them on, and a token needs a resource.
+		Tree:        []string{"/metadata/instance", "/metadata/loadbalancer", "/metadata/attested/document"},
+		SecretPaths: []string{"/metadata/attested", "/metadata/instance/compute/userData", "/metadata/instance/compute/customData"},
 		Advice: map[string]imds.Advice{
 			"connect_timeout": {
 				Cause: "Likely a firewall or network policy drops the packets. Azure answers only the primary address of the primary NIC, and AKS can keep pods out.",

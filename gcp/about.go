@@ -2,7 +2,6 @@ package gcp
 
 import (
 	"cmp"
-	"strings"
 
 	"github.com/cloudmeta/cloudmeta/imds"
 )
@@ -13,7 +12,10 @@ func about() imds.About {
 		Aliases:     []string{"gce"},
 		SamplePath:  "/computeMetadata/v1/instance/id",
 		PrivateDirs: []string{"/service-accounts/"},
-		Tree:        tree(),
+		// Unlike a walk, the service's own recursive read mints no token, and does not
+		// count as the read of maintenance-event that turns on migration warnings.
+		Tree:        []string{root + "?recursive=true&alt=json"},
+		SecretPaths: secretPaths(),
 		Advice: map[string]imds.Advice{
 			"no_identity": {
 				Cause: "No service account is attached, or not the one that was named.",
@@ -31,22 +33,20 @@ func about() imds.About {
 	}
 }
 
-// tree uses the service's own recursive read. Unlike a walk, it mints no token, and
-// does not count as the read of maintenance-event that turns on migration warnings.
-func tree() []string {
-	const root = "/computeMetadata/v1/"
-	entries := []string{
-		root + "?recursive=true&alt=json",
-		"!" + root + "instance/service-accounts/*/token", "!" + root + "instance/service-accounts/*/identity",
-		"!" + root + "instance/credentials", "!" + root + "instance/workload-identities", "!" + root + "instance/gce-workload-certificates",
+func secretPaths() []string {
+	paths := []string{
+		root + "instance/service-accounts/*/token", root + "instance/service-accounts/*/identity",
+		root + "instance/credentials", root + "instance/workload-identities", root + "instance/gce-workload-certificates",
 	}
 	// These attributes are user data under its several names. On GKE, kube-env holds the
 	// key with which the kubelet joins its cluster.
-	for name := range strings.FieldsSeq(`user-data kube-env startup-script shutdown-script
-		windows-startup-script-ps1 windows-startup-script-cmd windows-startup-script-bat`) {
-		entries = append(entries, "!"+root+"*/attributes/"+name)
+	for _, name := range []string{
+		"user-data", "kube-env", "startup-script", "shutdown-script",
+		"windows-startup-script-ps1", "windows-startup-script-cmd", "windows-startup-script-bat",
+	} {
+		paths = append(paths, root+"*/attributes/"+name)
 	}
-	return entries
+	return paths
 }
 
 func otelAttributes(in imds.Instance) map[string]string {

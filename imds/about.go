@@ -25,18 +25,18 @@ type About struct {
 	// report can be made public.
 	PrivateDirs []string
 	// Tree says what "cloudmeta get --recursive" may read with Provider.Get. If it is
-	// empty, that command is unsupported. Each entry has one of four forms:
+	// empty, that command is unsupported. Each entry has one of three forms:
 	//
 	//	/v1/doc.json     one value, or a JSON document
 	//	/v1/meta/        a directory: one name a line, and "/" after a directory's
 	//	/v1/?deep=true   a directory in which this query gets any subtree as JSON
-	//	!/v1/roles/*     a secret, which is left out unless the user asks for it
 	//
-	// Entries of the first three forms must not overlap. Leave out any path whose
-	// reading has a side effect. A secret covers all that is under it, and its path
-	// may go on into a JSON document. In it, "*" matches any one name, and letter
-	// case and hyphens are ignored.
+	// Entries must not overlap. Leave out any path whose reading has a side effect.
 	Tree []string
+	// SecretPaths are the parts of Tree that the command leaves out unless the user asks
+	// for them, such as "/v1/roles/*". Each covers all that is under it, and may go on
+	// into a JSON document. "*" matches any one name. Letter case and hyphens are ignored.
+	SecretPaths []string
 	// TokenName and TokenRequest are how the doctor refers to the token of
 	// Provider.Session and the request for it, such as "IMDSv2" and
 	// "PUT /latest/api/token". If they are empty, it uses general words.

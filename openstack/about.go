@@ -11,9 +11,11 @@ func about() imds.About {
 			// The files are named one by one, because a config drive has no listing to read.
 			dir + "meta_data.json", dir + "network_data.json", dir + "user_data", dir + "password",
 			dir + "vendor_data.json", dir + "vendor_data2.json", "/latest/meta-data/", "/latest/user-data",
-			"!" + dir + "meta_data.json/admin_pass", "!" + dir + "meta_data.json/meta/admin_pass", "!" + dir + "meta_data.json/random_seed",
-			"!" + dir + "user_data", "!" + dir + "password", "!/latest/user-data",
-			"!" + dir + "vendor_data.json", "!" + dir + "vendor_data2.json", // An operator may put secrets in these.
+		},
+		SecretPaths: []string{
+			dir + "meta_data.json/admin_pass", dir + "meta_data.json/meta/admin_pass", dir + "meta_data.json/random_seed",
+			dir + "user_data", dir + "password", "/latest/user-data",
+			dir + "vendor_data.json", dir + "vendor_data2.json", // An operator may put secrets in these.
 		},
 		Advice: map[string]imds.Advice{
 			"connect_timeout": {

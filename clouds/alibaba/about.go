@@ -20,9 +20,9 @@ func about() imds.About {
 		OTelAttributes: func(in imds.Instance) map[string]string {
 			return map[string]string{"cloud.platform": "alibaba_cloud_ecs", "host.image.id": in.Image}
 		},
-		Tree: []string{
-			"/latest/meta-data/", "/latest/dynamic/", "/latest/user-data", "!/latest/user-data",
-			"!/latest/meta-data/ram/security-credentials/*", "!/latest/meta-data/all", "!/latest/dynamic/instance-identity/pkcs7",
+		Tree: []string{"/latest/meta-data/", "/latest/dynamic/", "/latest/user-data"},
+		SecretPaths: []string{
+			"/latest/user-data", "/latest/meta-data/ram/security-credentials/*", "/latest/meta-data/all", "/latest/dynamic/instance-identity/pkcs7",
 		},
 		Sample: sample(),
 	}

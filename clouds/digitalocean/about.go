@@ -8,10 +8,11 @@ import (
 
 func about() imds.About {
 	return imds.About{
-		Name:       "DigitalOcean",
-		SamplePath: "/metadata/v1/id",
-		Tree:       []string{"/metadata/v1.json", "!/metadata/v1.json/auth_key", "!/metadata/v1.json/user_data", "!/metadata/v1.json/vendor_data"},
-		Sample:     sample(),
+		Name:        "DigitalOcean",
+		SamplePath:  "/metadata/v1/id",
+		Tree:        []string{"/metadata/v1.json"},
+		SecretPaths: []string{"/metadata/v1.json/auth_key", "/metadata/v1.json/user_data", "/metadata/v1.json/vendor_data"},
+		Sample:      sample(),
 	}
 }
 

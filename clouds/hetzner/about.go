@@ -15,9 +15,10 @@ func about() imds.About {
 			// There is no listing. The whole document is YAML, and its vendor data can hold secrets.
 			meta + "instance-id", meta + "hostname", meta + "region", meta + "availability-zone", meta + "public-ipv4",
 			meta + "public-keys", meta + "private-networks", meta + "network-config",
-			"/hetzner/v1/userdata", "!/hetzner/v1/userdata",
+			"/hetzner/v1/userdata",
 		},
-		Sample: sample(),
+		SecretPaths: []string{"/hetzner/v1/userdata"},
+		Sample:      sample(),
 	}
 }
 

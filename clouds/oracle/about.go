@@ -18,9 +18,9 @@ func about() imds.About {
 		Tree: []string{
 			"/opc/v2/instance/", "/opc/v2/vnics/",
 			"/opc/v2/identity/cert.pem", "/opc/v2/identity/intermediate.pem", "/opc/v2/identity/key.pem",
-			"!/opc/v2/identity", "!/opc/v2/instance/metadata/user_data",
 		},
-		Sample: sample(),
+		SecretPaths: []string{"/opc/v2/identity", "/opc/v2/instance/metadata/user_data"},
+		Sample:      sample(),
 	}
 }
 

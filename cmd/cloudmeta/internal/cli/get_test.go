@@ -174,7 +174,7 @@ func TestGetRecursiveOnANewCloud(t *testing.T) {
 		n.run("get -r /").exits(7).complains("About.Tree")
 		assert.Empty(t, n.Requests())
 	})
-	p.About.Tree = []string{"/stratus/id", "/stratus/team", "!/stratus/team"}
+	p.About.Tree, p.About.SecretPaths = []string{"/stratus/id", "/stratus/team"}, []string{"/stratus/team"}
 	onStratus(t, "with one", p, func(_ *testing.T, n *node) {
 		n.run("get -r /").exits(0).has("stratus", map[string]any{"id": "st-1234"})
 	})

@@ -15,6 +15,7 @@ import (
 	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/failure"
 	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/term"
 	"github.com/cloudmeta/cloudmeta/imds"
+	"github.com/cloudmeta/cloudmeta/imds/kit"
 )
 
 // checkDetection reports whether there is a cloud, and if so makes the client for
@@ -82,7 +83,7 @@ func (x *exam) openClient() (err error) {
 		p = withoutMachine(p)
 	}
 	if p.Get == nil {
-		p.Get = plainGet
+		p.Get = kit.Get // checkToken needs some read, to make the client fetch a session token.
 	}
 	if vouch := p.Vouch; vouch != nil {
 		p.Vouch = func(ctx context.Context, conn *imds.Conn) error { return vouch(withoutRecordingFailures(ctx), conn) }

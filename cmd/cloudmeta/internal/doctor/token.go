@@ -8,14 +8,7 @@ import (
 	"time"
 
 	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/term"
-	"github.com/cloudmeta/cloudmeta/imds"
 )
-
-// plainGet lets checkToken send a read for a provider that has no Get. Any read
-// makes the client fetch a session token first, and the answer is not used.
-func plainGet(ctx context.Context, conn *imds.Conn, path string) ([]byte, error) {
-	return imds.Fetch(ctx, conn, imds.Request{Path: path, Raw: true}, (*imds.Response).Bytes)
-}
 
 // checkToken reports whether the service will take reads, with a session token or
 // without one.

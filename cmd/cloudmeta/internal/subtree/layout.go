@@ -5,6 +5,8 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+
+	"github.com/cloudmeta/cloudmeta/imds"
 )
 
 // A path holds the names between a path's slashes.
@@ -25,7 +27,7 @@ func (p path) startsWith(prefix path) bool {
 // hasDots reports whether p could lead back to a directory above it.
 func (p path) hasDots() bool { return slices.Contains(p, ".") || slices.Contains(p, "..") }
 
-// A layout is a provider's About.Tree, parsed.
+// A layout is a provider's About.Tree and About.SecretPaths, parsed.
 type layout struct {
 	roots   []node
 	secrets []path // patterns
@@ -46,18 +48,19 @@ func (n node) String() string {
 	return n.path.String()
 }
 
-func parseLayout(entries []string) (layout, error) {
+func parseLayout(about imds.About) (layout, error) {
 	var l layout
-	for _, entry := range entries {
-		text, isSecret := strings.CutPrefix(entry, "!")
-		text, rawQuery, _ := strings.Cut(text, "?")
+	for _, secret := range about.SecretPaths {
+		if !strings.HasPrefix(secret, "/") {
+			return l, fmt.Errorf("the provider's About.SecretPaths has %q, which is not a path", secret)
+		}
+		l.secrets = append(l.secrets, splitPath(secret))
+	}
+	for _, entry := range about.Tree {
+		text, rawQuery, _ := strings.Cut(entry, "?")
 		query, err := url.ParseQuery(rawQuery)
 		if err != nil || !strings.HasPrefix(text, "/") {
 			return l, fmt.Errorf("the provider's About.Tree has %q, which is not a path", entry)
-		}
-		if isSecret {
-			l.secrets = append(l.secrets, splitPath(text))
-			continue
 		}
 		root := node{path: splitPath(text), isDir: strings.HasSuffix(text, "/"), isRoot: true, query: query}
 		for _, other := range l.roots {

@@ -50,7 +50,7 @@ type Result struct {
 // Read returns the subtree at r.Path. If any part fails, it returns only the error,
 // so that a failure cannot look like a key that is missing.
 func Read(ctx context.Context, r Request) (Result, error) {
-	l, err := parseLayout(r.About.Tree)
+	l, err := parseLayout(r.About)
 	start := splitPath(r.Path)
 	switch {
 	case err != nil:

@@ -14,7 +14,7 @@ import (
 	"github.com/cloudmeta/cloudmeta/imds"
 )
 
-var testTree = []string{"/dir/", "/doc", "!/dir/keys/*", "!/doc/pass-word", "!/doc/list/*"}
+var testAbout = imds.About{Tree: []string{"/dir/", "/doc"}, SecretPaths: []string{"/dir/keys/*", "/doc/pass-word", "/doc/list/*"}}
 
 // readFrom reads a service in which a path exists if serve gives it a body.
 func readFrom(path string, serve func(path string) string) (Result, error) {
@@ -24,7 +24,7 @@ func readFrom(path string, serve func(path string) string) (Result, error) {
 		}
 		return nil, imds.ErrNotFound
 	}
-	return Read(context.Background(), Request{Get: get, About: imds.About{Tree: testTree}, Path: path})
+	return Read(context.Background(), Request{Get: get, About: testAbout, Path: path})
 }
 
 func TestRead(t *testing.T) {
@@ -97,10 +97,12 @@ func TestLimits(t *testing.T) {
 }
 
 func TestAMistakeInTheProvidersTree(t *testing.T) {
-	for _, tree := range [][]string{{"a"}, {"/a", "!b"}, {"/a?%zz"}, {"/a/", "/a/b"}, {"/a/b", "/a"}} {
+	for _, tree := range [][]string{{"a"}, {"/a?%zz"}, {"/a/", "/a/b"}, {"/a/b", "/a"}} {
 		_, err := Read(t.Context(), Request{About: imds.About{Tree: tree}, Path: "/"})
 		assert.ErrorContains(t, err, "About.Tree", tree)
 	}
+	_, err := Read(t.Context(), Request{About: imds.About{Tree: []string{"/a"}, SecretPaths: []string{"b"}}, Path: "/"})
+	assert.ErrorContains(t, err, "About.SecretPaths")
 }
 
 // Whatever the user types and the service lists, no secret is asked for or returned.
@@ -133,9 +135,9 @@ func FuzzRead(f *testing.F) {
 }
 
 func FuzzLayout(f *testing.F) {
-	f.Add("/a/b/ /a/c /d/?r=1 !/a/*/x", "/a")
-	f.Fuzz(func(_ *testing.T, tree, start string) {
+	f.Add("/a/b/ /a/c /d/?r=1", "/a/*/x", "/a")
+	f.Fuzz(func(_ *testing.T, tree, secrets, start string) {
 		get := func(context.Context, string, url.Values) ([]byte, error) { return []byte(`{"x":1}`), nil }
-		_, _ = Read(context.Background(), Request{Get: get, About: imds.About{Tree: strings.Fields(tree)}, Path: start})
+		_, _ = Read(context.Background(), Request{Get: get, About: imds.About{Tree: strings.Fields(tree), SecretPaths: strings.Fields(secrets)}, Path: start})
 	})
 }
