@@ -11,8 +11,10 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/cloudmeta/cloudmeta/aws"
+	"github.com/cloudmeta/cloudmeta/azure"
 	"github.com/cloudmeta/cloudmeta/imds"
 	"github.com/cloudmeta/cloudmeta/imds/imdstest"
 	tb "github.com/cloudmeta/cloudmeta/internal/testbed"
@@ -202,6 +204,24 @@ func TestALowRateSlowsCallsButNotPolls(t *testing.T) {
 		time.Sleep(30 * time.Second)
 		watch.AwaitAdded(t, time.Second, func() { tb.Must(server.Preempt(time.Minute))(t) })
 	}, func(o *imds.Options) { o.Rate = &imds.Rate{Requests: 1, Per: time.Minute} })
+}
+
+func TestBusyCallersLeaveRoomInTheRateLimitForPolls(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		server := imdstest.NewAzure() // Its limit is five requests a second.
+		client := tb.Client(t, azure.Provider(nil), server)
+		tb.Watch(t, client, nil)
+		time.Sleep(5500 * ms)
+		before := len(tb.Requests(server, "scheduledevents"))
+		for range 100 {
+			tb.Must(client.Get(t.Context(), "/metadata/versions"))(t)
+		}
+		polls := tb.Requests(server, "scheduledevents")[before-1:]
+		require.Greater(t, len(polls), 10)
+		for i := range polls[1:] {
+			assert.Equal(t, time.Second, polls[i+1].Time.Sub(polls[i].Time))
+		}
+	})
 }
 
 func TestWaitingForOurOwnRateLimitOpensNoBreaker(t *testing.T) {
