@@ -23,7 +23,7 @@ func (cl call) key() flight.Key { return flight.Key{Class: cl.class.name, Op: cl
 // do takes a call through the circuit breaker to its flight, and waits for the
 // result. With an error, it may return a partial value.
 func (c *Client) do(ctx context.Context, w waiter, cl call) (any, error) {
-	// A limiter that is backing off protects the service already.
+	// Skip the breaker while the limiter backs off after a 429, which protects the service already.
 	if cl.class.obeysBreaker && !cl.class.limiter.BackingOff() {
 		done, cause := cl.class.breaker.Admit(cl.key())
 		if cause != nil {

@@ -31,7 +31,7 @@ type requestClass struct {
 	slots    *pace.Slots
 
 	latency   pace.Latency
-	throttled atomic.Pointer[throttling] // the latest Retry-After, in a class of calls
+	throttled atomic.Pointer[throttling] // the latest Retry-After, for metadata and credentials only
 }
 
 // requestClasses are a client's classes. Each feed has one of its own as well.

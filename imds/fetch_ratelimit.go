@@ -40,6 +40,10 @@ type throttling struct {
 	cause *Error
 }
 
+func (f *fetch) rememberThrottling(e *Error) {
+	f.conn.class.throttled.Store(&throttling{time.Now().Add(min(e.RetryAfter, maxHoldOff)), e})
+}
+
 // honorEarlierThrottling makes a new request keep to a Retry-After that an earlier
 // one was given. Otherwise callers who give up at once and ask again would ignore it.
 func (f *fetch) honorEarlierThrottling(ctx context.Context) error {

@@ -18,8 +18,6 @@ const (
 	// maxHoldOff is the most that one request's Retry-After may delay another request,
 	// or a preemption poll.
 	maxHoldOff = 2 * time.Second
-	// maxHedgeDelay is the longest delay before a hedge, however slow the service is.
-	maxHedgeDelay = 8 * time.Second
 	// recoveryInterval is how often a silent service is asked again when the budget
 	// is empty, so that its recovery is noticed.
 	recoveryInterval = 2 * time.Second
@@ -50,7 +48,7 @@ func (f *fetch) markForRetry(e *Error) error {
 	case class.pollInterval > 0:
 		return retry.After(e, min(e.RetryAfter, max(maxHoldOff, class.pollInterval)))
 	case class.obeysBreaker && errors.Is(e, ErrThrottled):
-		class.throttled.Store(&throttling{time.Now().Add(min(e.RetryAfter, maxHoldOff)), e})
+		f.rememberThrottling(e)
 	}
 	return retry.After(e, e.RetryAfter)
 }
@@ -64,7 +62,7 @@ func (f *fetch) onRetry(err error, idle time.Duration) {
 
 // postpone returns how much longer a retry or a hedge must wait.
 func (f *fetch) postpone(hedge bool) time.Duration {
-	var interval time.Duration // Only a watch's polls have a least gap between their retries.
+	var interval time.Duration // Only a watch's polls have a minimum gap between their retries.
 	if f.conn.op == opWatch {
 		interval = f.conn.class.pollInterval
 	}
@@ -90,21 +88,6 @@ func (f *fetch) untilMayRepeat(interval time.Duration) time.Duration {
 		return wait
 	case f.conn.client.budget.Spend(f.conn.class.isPreemptionPoll()):
 		return 0
-	}
-	return wait
-}
-
-// untilOverdue returns how much longer the request can take and still be normal.
-// A service that is slow for everyone gains nothing from second requests.
-func (f *fetch) untilOverdue() time.Duration {
-	class := f.conn.class
-	delay := max(class.policy.Hedge, min(2*f.conn.client.usualLatency(class), maxHedgeDelay))
-	// While the call's other requests are being answered, this one may only be
-	// queued behind them.
-	p, _ := f.conn.flight.Progress()
-	wait := delay - time.Since(p.LastAnswer)
-	if f.inFlight.Load() == 1 {
-		wait = max(wait, delay-time.Since(f.tracker.state().LastSent))
 	}
 	return wait
 }

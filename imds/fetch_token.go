@@ -72,7 +72,7 @@ func (c *Client) negotiateSession(ctx context.Context, conn *Conn) (*session.Tok
 	token, err := c.session.Open(ctx, service)
 	conn.traceRefresh(ctx, err)
 	if err == nil && token.Value == "" && before != session.Waived {
-		c.warnOfNoToken.Store(true)
+		c.noTokenWarningPending.Store(true)
 	}
 	return token, err
 }
@@ -85,7 +85,7 @@ func (c *Client) isTokenless() bool {
 // noteTokenlessRead logs a fallback when it first brings an answer. Before that, the
 // service may be another cloud's, as it often is during detection.
 func (c *Client) noteTokenlessRead(ctx context.Context) {
-	if c.warnOfNoToken.Swap(false) {
+	if c.noTokenWarningPending.Swap(false) {
 		c.log(ctx, slog.LevelWarn, "no session token; sending requests without one", nil)
 	}
 }

@@ -25,7 +25,7 @@ type Options struct {
 	// Trace has hooks for instrumentation.
 	Trace *Trace
 
-	// Timeout is the budget of a call whose context has no deadline. The default
+	// Timeout is the time limit of a call whose context has no deadline. The default
 	// is 10 s.
 	Timeout time.Duration
 	// Retry governs calls, but not reads of events, which nothing may slow down.

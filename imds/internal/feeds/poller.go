@@ -46,7 +46,7 @@ func (f *Store[E]) startPollerLocked() {
 	ctx, cancel := context.WithCancel(context.Background())
 	p := &poller{since: time.Now(), ctx: ctx, cancel: cancel, polled: make(chan struct{}, 1)}
 	p.blindAt = p.since.Add(config.BlindAfter)
-	p.blindTimer = time.AfterFunc(config.BlindAfter, func() { f.update(p, func() { f.checkOverdueLocked(p) }) })
+	p.blindTimer = time.AfterFunc(config.BlindAfter, func() { f.changePoller(p, func() { f.checkOverdueLocked(p) }) })
 	f.poller, f.err = p, nil
 
 	start := func(loop func(*poller)) {
@@ -70,7 +70,7 @@ func (f *Store[E]) pollLoop(p *poller) {
 	for wait := time.Duration(0); pace.Sleep(p.ctx, wait) == nil; {
 		start := time.Now()
 		err := f.poll(p)
-		f.update(p, func() { wait = f.finishPollLocked(p, start, err) })
+		f.changePoller(p, func() { wait = f.finishPollLocked(p, start, err) })
 	}
 }
 
@@ -79,7 +79,7 @@ func (f *Store[E]) pollLoop(p *poller) {
 // timer tells the watchers if that takes too long.
 func (f *Store[E]) poll(p *poller) error {
 	return f.spec.Poll(p.ctx, func(cause error) {
-		f.update(p, func() {
+		f.changePoller(p, func() {
 			p.lastTrouble, p.unsupportedSince = cause, time.Time{}
 			if f.err != nil {
 				f.err = cause
@@ -135,9 +135,9 @@ func (f *Store[E]) checkOverdueLocked(p *poller) {
 	}
 }
 
-// update makes a poller's change under the lock, and tells the watchers. It does
+// changePoller makes a poller's change under the lock, and tells the watchers. It does
 // nothing once the poller has been stopped, since the feed may have a new one.
-func (f *Store[E]) update(p *poller, change func()) {
+func (f *Store[E]) changePoller(p *poller, change func()) {
 	var wentBlind error
 	defer func() {
 		if wentBlind != nil {
