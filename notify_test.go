@@ -2,12 +2,14 @@ package cloudmeta_test
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
 	"net/http"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -160,6 +162,28 @@ func TestNotifyContextWarnsOnceOfWhatHidesEvents(t *testing.T) {
 			assert.NoError(t, ctx.Err())
 			require.Len(t, warned.all(), 1)
 			assert.Contains(t, warned.all()[0], want)
+		})
+	}
+}
+
+func TestADisabledCloudDoesNotEndTheSearchForAnother(t *testing.T) {
+	t.Setenv("AWS_EC2_METADATA_DISABLED", "true")
+	synctest.Test(t, func(t *testing.T) {
+		server := faulty(imdstest.NewGCP(), imdstest.Fault{Effect: imdstest.Refuse(), For: 5 * time.Second})
+		ctx, _ := notify(t, server, cloudmeta.NotifyOptions{})
+		time.Sleep(2 * time.Minute)
+		tb.Must(server.Preempt(0))(t)
+		awaitInterruption(ctx, t, time.Second)
+	})
+}
+
+func TestALongRetryAfterDuringDetectionLosesNoNotice(t *testing.T) {
+	for cloud, newServer := range serversWithEvents {
+		tb.Run(t, fmt.Sprint(cloud), func(t *testing.T) {
+			server := faulty(newServer(), imdstest.Fault{Effect: imdstest.Throttle(5 * time.Minute), For: 2 * time.Second})
+			tb.Must(server.Preempt(2 * time.Minute))(t)
+			ctx, _ := notify(t, server, cloudmeta.NotifyOptions{})
+			awaitInterruption(ctx, t, 6*time.Second)
 		})
 	}
 }

@@ -16,7 +16,7 @@ import (
 
 const (
 	// maxHoldOff is the most that one request's Retry-After may delay another request,
-	// or a preemption poll.
+	// a preemption poll, or detection.
 	maxHoldOff = 2 * time.Second
 	// recoveryInterval is how often a silent service is asked again when the budget
 	// is empty, so that its recovery is noticed.
@@ -45,7 +45,7 @@ func (f *fetch) markForRetry(e *Error) error {
 		// Calls and polls both wait for the token, and differ in how long they may be
 		// put off. So the error goes back to each of them, to wait by its own rule.
 		return retry.Permanent(e)
-	case class.pollInterval > 0:
+	case class.pollInterval > 0, f.conn.op == opDetect: // No poll can start until detection has ended.
 		return retry.After(e, min(e.RetryAfter, max(maxHoldOff, class.pollInterval)))
 	case class.obeysBreaker && errors.Is(e, ErrThrottled):
 		f.rememberThrottling(e)

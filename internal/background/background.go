@@ -39,9 +39,10 @@ func (w Watch) Run(ctx context.Context) {
 	for {
 		hasFeeds, err := w.connectAndHandle(ctx)
 		switch {
-		case ctx.Err() != nil, errors.Is(err, imds.ErrDisabled):
+		case ctx.Err() != nil:
 			return
 		case errors.Is(err, imds.ErrNotDetected):
+		case errors.Is(err, imds.ErrDisabled): // One cloud may be disabled, and another not yet up.
 		case errors.Is(err, errors.ErrUnsupported) && !hasFeeds:
 			return
 		case !warned:
