@@ -8,12 +8,14 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/cloudmeta/cloudmeta"
+	"github.com/cloudmeta/cloudmeta/aws"
 	"github.com/cloudmeta/cloudmeta/imds"
 	"github.com/cloudmeta/cloudmeta/imds/imdstest"
 	tb "github.com/cloudmeta/cloudmeta/internal/testbed"
@@ -296,5 +298,30 @@ func TestAnOutageOnAFurtherCloudIsUnknownAndIsOutlasted(t *testing.T) {
 				assert.Equal(t, m.cloud, client.Cloud())
 			})
 		}
+	}
+}
+
+func TestAProviderMadeFromABuiltInOneIsProbedOnItsOwnCloud(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		own := aws.Provider(nil)
+		own.Cloud, own.Recognize = "outscale", nil
+		opts := &imds.Options{Transport: imdstest.NewAWS(), Host: dmi("sys_vendor=3DS Outscale")}
+		client := tb.Must(imds.Detect(t.Context(), append(cloudmeta.Providers(), own), opts))(t)
+		defer client.Close()
+		tb.Equal(t, client.Cloud(), own.Cloud)
+	})
+}
+
+func TestTheVariableNamesAProgramsOwnProviderBeforeABuiltInOne(t *testing.T) {
+	for _, name := range []string{"hetzner", "oci"} { // a built-in name, and a built-in alias
+		t.Setenv("CLOUDMETA_PROVIDER", name)
+		tb.Run(t, name, func(t *testing.T) {
+			own := imds.Provider{Cloud: imds.Cloud(name)}
+			own.Instance = func(context.Context, *imds.Conn) (imds.Instance, error) { return imds.Instance{ID: "own"}, nil }
+			opts := &imds.Options{Endpoint: "metadata.invalid", Transport: imdstest.NewGCP()}
+			client := tb.Must(imds.Detect(t.Context(), append(cloudmeta.Providers(), own), opts))(t)
+			defer client.Close()
+			tb.Equal(t, tb.Must(client.Instance(t.Context()))(t).ID, "own")
+		})
 	}
 }

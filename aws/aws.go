@@ -55,8 +55,7 @@ func Provider(opts *Options) imds.Provider {
 		Probe:     requireDocument,
 		Proves:    provesEC2,
 
-		SkipOnOtherClouds: true,
-		FromService:       fromService,
+		FromService: fromService,
 
 		Source:                   imds.Source{Instance: instance, Network: network, Tags: tags, UserData: userData, SSHKeys: sshKeys},
 		Credentials:              credentials,

@@ -70,8 +70,7 @@ func Provider(opts *Options) imds.Provider {
 		Recognize: func(d imds.DMI) bool { return d.ChassisAssetTag == "7783-7084-3265-9085-8269-3286-77" },
 		Probe:     a.probe,
 
-		SkipOnOtherClouds: true,
-		FromService:       fromService,
+		FromService: fromService,
 
 		Source:      imds.Source{Instance: a.readInstance, Network: a.network, Tags: a.tags, UserData: a.userData, SSHKeys: a.sshKeys},
 		Credentials: a.credentials,

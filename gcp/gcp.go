@@ -53,8 +53,7 @@ func Provider(_ *Options) imds.Provider {
 		Recognize: func(d imds.DMI) bool { return d.ProductName == "Google Compute Engine" || d.ProductName == "Google" },
 		Probe:     probe,
 
-		SkipOnOtherClouds: true,
-		FromService:       fromService,
+		FromService: fromService,
 
 		Source:      imds.Source{Instance: instance, Network: network, Tags: tags, UserData: userData, SSHKeys: sshKeys},
 		Credentials: credentials,

@@ -39,7 +39,7 @@ type probeReport struct {
 // cannot, if one is disabled or misconfigured: it might have been the right one.
 func newCandidates(providers []Provider, o Options) (candidates []*candidate, excluded, _ error) {
 	for _, p := range providers {
-		if p.ProbeOnlyLinkLocal && o.Endpoint == "" && !p.hasEndpointOverride() {
+		if p.Secondary && o.Endpoint == "" && !p.hasEndpointOverride() {
 			endpoints := linkLocalEndpoints(p)
 			if len(endpoints) == 0 {
 				continue
@@ -111,7 +111,7 @@ func (c *candidate) record(r probeReport) {
 	c.found = c.found || r.err == nil || proves != nil && proves(r.err)
 	c.err, c.finished = r.err, c.finished || r.final
 	c.ruledOut = c.ruledOut || r.final && !c.mayRecover()
-	if c.ruledOut && c.client.provider.ProbeLate {
+	if c.ruledOut && c.client.provider.Secondary {
 		c.stop() // Asking again would use up the rate limit of the cloud that this is.
 	}
 }
@@ -124,7 +124,7 @@ func (c *candidate) awaitsAnswer() bool { return c.started() && !c.finished }
 // proved itself.
 func (c *candidate) waitsFor(earlier *candidate) bool {
 	p := c.client.provider
-	return !earlier.finished && (!p.ProbeLate || slices.Contains(p.Imitates, earlier.client.Cloud()))
+	return !earlier.finished && (!p.Secondary || slices.Contains(p.Imitates, earlier.client.Cloud()))
 }
 
 // mayRecover reports whether there is a service whose failure may pass, as opposed

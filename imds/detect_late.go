@@ -10,7 +10,7 @@ const (
 	lateProbesAfter = 1050 * time.Millisecond
 )
 
-// A lateGate decides when to probe a cloud that has [Provider.ProbeLate]. Most
+// A lateGate decides when to probe a cloud that has [Provider.Secondary]. Most
 // clouds share one address, so each probe counts against the limit of whichever
 // service is there. Azure's is five requests a second.
 type lateGate struct {

@@ -54,7 +54,7 @@ func probe(ctx context.Context, providers []Provider, o Options) (winner *Client
 	var late lateGate
 	for {
 		for i, c := range candidates {
-			if c.started() || c.client.provider.ProbeLate && !late.admits(candidates[:i]) {
+			if c.started() || c.client.provider.Secondary && !late.admits(candidates[:i]) {
 				continue
 			}
 			start(c)

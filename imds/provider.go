@@ -60,19 +60,17 @@ type Provider struct {
 	// Proves reports whether a probe's failure is one that only this cloud gives. It
 	// sees each failure as it happens, and true counts as a successful probe.
 	Proves func(error) bool
-	// SkipOnOtherClouds keeps Detect from probing for this cloud on a machine whose
-	// firmware names a cloud with no provider, which may well imitate this one.
-	SkipOnOtherClouds bool
-	// ProbeOnlyLinkLocal keeps Detect from probing those of Endpoints that are not
-	// link-local addresses, because on another cloud such a request would leave the
-	// machine. They are used once the firmware or the user has named this cloud. An
-	// endpoint that the user has set is always probed.
-	ProbeOnlyLinkLocal bool
-	// ProbeLate is for a cloud that shares its address with earlier candidates. Detect
-	// holds its probe back while the service could be one of theirs with a low rate
-	// limit, which more probes would exceed. Once this cloud has proved itself, Detect
-	// waits only for the earlier candidates that are in Imitates.
-	ProbeLate bool
+	// Secondary is for a cloud that Detect should look for without disturbing the
+	// others, as those under package clouds are. Detect then:
+	//
+	//   - probes only its link-local Endpoints, or one that the user has set, because
+	//     on another cloud any other request would leave the machine;
+	//   - holds its probe back while the service could be an earlier candidate's with
+	//     a low rate limit, which more probes would exceed;
+	//   - once it has proved itself, waits only for the earlier candidates in Imitates;
+	//   - does not probe it if the firmware names a cloud with no provider;
+	//   - prefers a program's own provider for the same cloud.
+	Secondary bool
 	// Imitates lists the clouds whose probes can succeed on this cloud's machines.
 	Imitates []Cloud
 

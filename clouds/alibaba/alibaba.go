@@ -41,7 +41,7 @@ func Provider(_ *Options) imds.Provider {
 		Recognize: func(d imds.DMI) bool { return d.ProductName == "Alibaba Cloud ECS" },
 		Probe:     probe,
 
-		SkipOnOtherClouds: true, ProbeOnlyLinkLocal: true, ProbeLate: true,
+		Secondary: true,
 
 		Source:      imds.Source{Instance: instance, Network: network, Tags: tags, UserData: ec2style.UserData, SSHKeys: sshKeys},
 		Credentials: credentials, CredentialsUnscoped: true,

@@ -29,7 +29,7 @@ func Provider(_ *Options) imds.Provider {
 		Probe:     probe,
 		Imitates:  []imds.Cloud{imds.OpenStack}, // unless its legacy endpoints are off
 
-		SkipOnOtherClouds: true, ProbeOnlyLinkLocal: true, ProbeLate: true,
+		Secondary: true,
 
 		Source: imds.Source{Instance: instance, Network: network, Tags: tags, UserData: userData, SSHKeys: sshKeys},
 		Get:    get,

@@ -31,7 +31,7 @@ func Provider(_ *Options) imds.Provider {
 		Recognize: func(d imds.DMI) bool { return d.SysVendor == "Tencent Cloud" },
 		Probe:     probe,
 
-		SkipOnOtherClouds: true, ProbeOnlyLinkLocal: true, ProbeLate: true,
+		Secondary: true,
 
 		Source:      imds.Source{Instance: instance, Network: network, UserData: ec2style.UserData, SSHKeys: sshKeys},
 		Credentials: credentials, CredentialsUnscoped: true,
