@@ -117,6 +117,25 @@ func TestAFailureIsNoSpotNotice(t *testing.T) {
 	}
 }
 
+func TestAProxysTextIsNoSpotNotice(t *testing.T) {
+	for _, body := range []string{"OK", "502 Bad Gateway"} {
+		each(t, spotClouds, func(t *testing.T, c cloud, client *imds.Client, server *imdstest.Server) {
+			watch := tb.Watch(t, client, nil)
+			time.Sleep(5 * time.Second)
+			server.Inject(imdstest.Fault{Effect: imdstest.Respond(200, body), Path: c.feedPath, Count: 1})
+			time.Sleep(5 * time.Second)
+			server.Inject(imdstest.Fault{Effect: imdstest.Respond(200, body), For: time.Minute})
+			time.Sleep(30 * time.Second)
+			tb.Is(t, watch.Last(t).Err, imds.ErrMalformed)
+			time.Sleep(time.Minute)
+			assert.NoError(t, watch.Last(t).Err)
+			for _, u := range watch.Updates() {
+				assert.Empty(t, u.Added)
+			}
+		})
+	}
+}
+
 func TestDigitalOceanMaintenance(t *testing.T) {
 	for _, tt := range []struct {
 		name, body string
