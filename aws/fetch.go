@@ -14,8 +14,8 @@ import (
 // maxParallelReads is how many entries of a directory are read at once.
 const maxParallelReads = 8
 
-// repeatOn404 is for a path that should exist, such as one that a directory has just
-// listed. It may be gone by now, but one stray 404 must not leave a gap in the result.
+// repeatOn404 is for a path whose absence is no error. It is asked for twice, so that
+// one stray 404 leaves no gap in the result.
 func repeatOn404(req imds.Request) imds.Request {
 	return kit.RepeatOn(req, http.StatusNotFound)
 }

@@ -57,10 +57,8 @@ func network(ctx context.Context, conn *imds.Conn, found func(imds.Network)) err
 	var group errgroup.Group
 	group.SetLimit(maxParallelReads)
 	var privateDNS, publicDNS string
-	for value, req := range map[*string]imds.Request{
-		&privateDNS: repeatOn404(imds.Request{Path: metaData + "local-hostname", AllowEmpty: true}),
-		&publicDNS:  {Path: metaData + "public-hostname", AllowEmpty: true}, // Many instances have none.
-	} {
+	for key, value := range map[string]*string{"local-hostname": &privateDNS, "public-hostname": &publicDNS} {
+		req := repeatOn404(imds.Request{Path: metaData + key, AllowEmpty: true})
 		group.Go(func() (err error) {
 			*value, err = kit.Optional(imds.Fetch(ctx, conn, req, (*imds.Response).Text))
 			return err

@@ -31,6 +31,9 @@ func (p *provider) pollEvents(ctx context.Context, conn *imds.Conn) ([]imds.Even
 		return nil, err
 	}
 	entries, err := fetchVersioned(ctx, conn, p.events, parseEventList)
+	if err != nil {
+		return nil, err
+	}
 	if err := kit.CheckLimit(len(entries), imds.MaxEvents, "events"); err != nil {
 		return nil, err
 	}

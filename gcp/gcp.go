@@ -97,6 +97,12 @@ func requiredKey(key string, query url.Values) imds.Request {
 	return kit.RepeatOn(req, http.StatusForbidden, http.StatusNotFound)
 }
 
+// repeatOn404 is for a key that some servers lack. A 404 for it is
+// asked again, so that a stray one leaves no gap in the result.
+func repeatOn404(req imds.Request) imds.Request {
+	return kit.RepeatOn(req, http.StatusForbidden, http.StatusNotFound)
+}
+
 // fetch sends a request. A broken connection can cause a 403, so that is asked again.
 func fetch[T any](ctx context.Context, conn *imds.Conn, req imds.Request, parse func(*imds.Response) (T, error)) (T, error) {
 	if req.Instead == nil {

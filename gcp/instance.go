@@ -43,7 +43,7 @@ func instance(ctx context.Context, conn *imds.Conn) (imds.Instance, error) {
 		req := request(leaf.key, nil)
 		req.AllowEmpty = leaf.value == &in.Image // a VM made from a disk or snapshot has none
 		group.Go(func() (err error) {
-			*leaf.value, err = fetch(groupCtx, conn, req, (*imds.Response).Text)
+			*leaf.value, err = fetch(groupCtx, conn, repeatOn404(req), (*imds.Response).Text)
 			if leaf.optional && errors.Is(err, imds.ErrNotFound) {
 				return nil
 			}
@@ -71,7 +71,7 @@ func region(ctx context.Context, conn *imds.Conn, zone string) (string, error) {
 	if strings.Count(zone, "-") >= 2 {
 		return zone[:strings.LastIndexByte(zone, '-')], nil
 	}
-	path, err := kit.Optional(fetch(ctx, conn, request("instance/region", nil), (*imds.Response).Text))
+	path, err := kit.Optional(fetch(ctx, conn, repeatOn404(request("instance/region", nil)), (*imds.Response).Text))
 	return lastSegment(path), err
 }
 

@@ -24,7 +24,7 @@ func network(ctx context.Context, conn *imds.Conn, found func(imds.Network)) err
 	if err != nil {
 		return err
 	}
-	hostname, err := kit.Optional(fetch(ctx, conn, request("instance/hostname", nil), (*imds.Response).Text))
+	hostname, err := kit.Optional(fetch(ctx, conn, repeatOn404(request("instance/hostname", nil)), (*imds.Response).Text))
 	if err != nil {
 		return err
 	}

@@ -51,7 +51,8 @@ func network(ctx context.Context, conn *imds.Conn, found func(imds.Network)) err
 	if err != nil {
 		return err
 	}
-	public, err := kit.Optional(imds.Fetch(ctx, conn, imds.Request{Path: root + "metadata/network-config"}, parsePublicInterface))
+	req := kit.RepeatOn(imds.Request{Path: root + "metadata/network-config"}, http.StatusNotFound)
+	public, err := kit.Optional(imds.Fetch(ctx, conn, req, parsePublicInterface))
 	var list addrs.List
 	for _, ip := range append([]netip.Addr{d.PublicIPv4}, public.static...) {
 		list.Add(imds.Address{IP: ip, MAC: public.mac}, imds.NodeExternalIP)
