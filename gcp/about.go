@@ -38,12 +38,7 @@ func secretPaths() []string {
 		root + "instance/service-accounts/*/token", root + "instance/service-accounts/*/identity",
 		root + "instance/credentials", root + "instance/workload-identities", root + "instance/gce-workload-certificates",
 	}
-	// These attributes are user data under its several names. On GKE, kube-env holds the
-	// key with which the kubelet joins its cluster.
-	for _, name := range []string{
-		"user-data", "kube-env", "startup-script", "shutdown-script",
-		"windows-startup-script-ps1", "windows-startup-script-cmd", "windows-startup-script-bat",
-	} {
+	for _, name := range secretAttributes() {
 		paths = append(paths, root+"*/attributes/"+name)
 	}
 	return paths

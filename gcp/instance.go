@@ -8,6 +8,8 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"path"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -71,11 +73,11 @@ func region(ctx context.Context, conn *imds.Conn, zone string) (string, error) {
 	if strings.Count(zone, "-") >= 2 {
 		return zone[:strings.LastIndexByte(zone, '-')], nil
 	}
-	path, err := kit.Optional(fetch(ctx, conn, repeatOn404(request("instance/region", nil)), (*imds.Response).Text))
-	return lastSegment(path), err
+	name, err := kit.Optional(fetch(ctx, conn, repeatOn404(request("instance/region", nil)), (*imds.Response).Text))
+	return lastSegment(name), err
 }
 
-func lastSegment(path string) string { return path[strings.LastIndexByte(path, '/')+1:] }
+func lastSegment(name string) string { return name[strings.LastIndexByte(name, '/')+1:] }
 
 // attributes reads the custom metadata of the instance and of its project.
 func attributes(ctx context.Context, conn *imds.Conn) (instance, project map[string]string, err error) {
@@ -102,20 +104,28 @@ func tags(ctx context.Context, conn *imds.Conn) (map[string]string, error) {
 	return tags, err
 }
 
+// secretAttributes returns patterns for the attributes that hold a script, user data or
+// a program's configuration. On GKE, kube-env has the key with which a node joins.
+func secretAttributes() []string {
+	return []string{
+		"user-data", "windows-keys",
+		"startup-script*", "shutdown-script*", "sysprep-*", "*-psm1",
+		"windows-startup-script*", "windows-shutdown-script*", "windows-sysprep-*",
+		"kube-env", "kubeconfig", "kubelet-config", "kube-master-certs", "configure-sh", "containerd-configure-sh",
+		"gce-container-declaration", "google-container-manifest",
+		"cli-cert", "ipsec-cert", "ssl-cert", "bosh_settings",
+	}
+}
+
 // holdsPayload reports whether an attribute holds a script, user data, keys or a
 // program's configuration. Tags end up in logs and labels, where those must not.
 func holdsPayload(key, value string) bool {
-	switch key {
-	case "ssh-keys", "sshKeys", "windows-keys", "user-data", "user-data-encoding",
-		"kube-env", "kubeconfig", "kubelet-config", "kube-master-certs", "configure-sh", "containerd-configure-sh",
-		"gce-container-declaration", "google-container-manifest",
-		"cli-cert", "ipsec-cert", "ssl-cert", "bosh_settings":
-		return true
+	matchesKey := func(pattern string) bool {
+		matched, _ := path.Match(pattern, key) // The patterns are valid.
+		return matched
 	}
-	key = strings.TrimPrefix(key, "windows-")
-	isScriptKey := strings.HasPrefix(key, "startup-script") || strings.HasPrefix(key, "shutdown-script") ||
-		strings.HasPrefix(key, "sysprep-") || strings.HasSuffix(key, "-psm1")
-	return isScriptKey || strings.HasPrefix(value, "#!/") || strings.HasPrefix(value, "#cloud-config") || strings.Contains(value, "-----BEGIN ")
+	return key == "ssh-keys" || key == "sshKeys" || key == "user-data-encoding" || slices.ContainsFunc(secretAttributes(), matchesKey) ||
+		strings.HasPrefix(value, "#!/") || strings.HasPrefix(value, "#cloud-config") || strings.Contains(value, "-----BEGIN ")
 }
 
 func userData(ctx context.Context, conn *imds.Conn) ([]byte, error) {

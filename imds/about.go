@@ -35,7 +35,8 @@ type About struct {
 	Tree []string
 	// SecretPaths are the parts of Tree that the command leaves out unless the user asks
 	// for them, such as "/v1/roles/*". Each covers all that is under it, and may go on
-	// into a JSON document. "*" matches any one name. Letter case and hyphens are ignored.
+	// into a JSON document. A "*" matches any text within one name. Letter case and
+	// hyphens are ignored. A value that holds a PEM private key is a secret in any case.
 	SecretPaths []string
 	// TokenName and TokenRequest are how the doctor refers to the token of
 	// Provider.Session and the request for it, such as "IMDSv2" and

@@ -145,7 +145,7 @@ func (a *app) getSubtree(ctx context.Context, c *imds.Client, text string, flags
 		a.printLabelled(term.Yellow, "left out: ", path+" (--reveal includes it)")
 	}
 	for _, path := range result.Missing {
-		a.printLabelled(term.Yellow, "left out: ", path+" (listed, but not found)")
+		a.printLabelled(term.Yellow, "left out: ", path+" (not found)")
 	}
 	return nil
 }

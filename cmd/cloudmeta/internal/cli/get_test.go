@@ -138,7 +138,7 @@ func TestGetRecursiveAtOnePath(t *testing.T) {
 		n.run("get -r " + meta + "../x").exits(2)
 
 		remove := n.inject(imdstest.Status(404), "ami-id")
-		n.run("get -r "+meta).exits(0).has("ami-id", nil).complains("ami-id (listed, but not found)")
+		n.run("get -r "+meta).exits(0).has("ami-id", nil).complains("ami-id (not found)")
 		remove()
 		n.Inject(imdstest.Fault{Effect: imdstest.Status(404), Path: "ami-id", Count: 1})
 		n.run("get -r "+meta).exits(0).has("ami-id", n.Machine().Image)
@@ -152,6 +152,25 @@ func TestGetRecursiveAtOnePath(t *testing.T) {
 		n.run("get -r /computeMetadata/v1/instance/id").prints(n.Machine().ID + "\n")
 		n.Inject(imdstest.Fault{Effect: imdstest.Status(301), Count: 1})
 		n.run("get -r /computeMetadata/v1/project?alt=text").exits(0).has("projectId", "demo-project")
+	})
+	on(t, "gcp's scripts and keys", "gcp", func(_ *testing.T, n *node) {
+		n.Update(func(m *imdstest.Machine) {
+			m.Tags = map[string]string{
+				"team": "core", "kubeconfig": "hunter2", "startup-script-url": "hunter2", "windows-shutdown-script-ps1": "hunter2",
+				"setup-psm1": "hunter2", "deploy": "-----BEGIN PRIVATE KEY-----\nhunter2",
+			}
+		})
+		n.run("get -r /").exits(0).says("core").omits("hunter2")
+		n.run("get -r /computeMetadata/v1/instance/attributes/").exits(0).has("team", "core").omits("hunter2")
+		n.run("get -r /computeMetadata/v1/instance/attributes/ --reveal").exits(0).has("kubeconfig", "hunter2").says("PRIVATE KEY")
+	})
+	on(t, "a key in a tag", "aws", func(_ *testing.T, n *node) {
+		n.Update(func(m *imdstest.Machine) { m.Tags["deploy"] = "-----BEGIN EC PRIVATE KEY----- hunter2" })
+		n.run("get -r /").exits(0).omits("hunter2").complains("tags/instance/deploy")
+	})
+	on(t, "a missing root", "aws", func(_ *testing.T, n *node) {
+		n.inject(imdstest.Status(404), "/latest/dynamic/")
+		n.run("get -r /").exits(0).complains("/latest/dynamic (not found)")
 	})
 	on(t, "azure's events", "azure", func(t *testing.T, n *node) {
 		n.run("get -r --reveal /metadata/scheduledevents").exits(2)

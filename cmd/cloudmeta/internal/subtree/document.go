@@ -43,7 +43,7 @@ func (w *walk) withoutSecrets(p path, value any) (_ any, err error) {
 	switch value := value.(type) {
 	case map[string]any:
 		for _, key := range slices.Sorted(maps.Keys(value)) {
-			if w.leavesOut(p.join(key)) {
+			if w.leavesOut(p.join(key), value[key]) {
 				delete(value, key)
 			} else if value[key], err = w.withoutSecrets(p.join(key), value[key]); err != nil {
 				return nil, err
@@ -51,7 +51,7 @@ func (w *walk) withoutSecrets(p path, value any) (_ any, err error) {
 		}
 	case []any:
 		for i := range value {
-			if at := p.join(strconv.Itoa(i)); w.leavesOut(at) {
+			if at := p.join(strconv.Itoa(i)); w.leavesOut(at, value[i]) {
 				value[i] = nil // Removing it would renumber the rest.
 			} else if value[i], err = w.withoutSecrets(at, value[i]); err != nil {
 				return nil, err

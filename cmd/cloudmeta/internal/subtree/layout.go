@@ -87,8 +87,11 @@ func (l layout) holdsSecret(p path) bool {
 // ignores letter case and hyphens, because a service may write "service-accounts"
 // in a path and "serviceAccounts" in JSON.
 func agree(pattern, p path) bool {
+	fold := func(name string) string { return strings.ToLower(strings.ReplaceAll(name, "-", "")) }
 	for i := range min(len(pattern), len(p)) {
-		if pattern[i] != "*" && !strings.EqualFold(strings.ReplaceAll(pattern[i], "-", ""), strings.ReplaceAll(p[i], "-", "")) {
+		name := fold(p[i])
+		before, after, hasStar := strings.Cut(fold(pattern[i]), "*")
+		if !hasStar && name != before || !strings.HasPrefix(name, before) || !strings.HasSuffix(name, after) {
 			return false
 		}
 	}

@@ -43,7 +43,7 @@ type Result struct {
 	Value any
 	// Secrets were left out because Reveal was not set.
 	Secrets []string
-	// Missing were listed, but the service says that they do not exist.
+	// Missing were listed by a directory or by About.Tree, but the service says that they do not exist.
 	Missing []string
 }
 
@@ -109,12 +109,12 @@ func (w *walk) readRoots(ctx context.Context, start path, roots []node) (any, er
 	top := make(map[string]any)
 	var notFound error
 	for _, root := range roots {
-		if w.leavesOut(root.path) {
+		if w.leavesOut(root.path, nil) {
 			continue
 		}
 		value, err := w.read(ctx, root, nil)
 		if errors.Is(err, imds.ErrNotFound) {
-			notFound = err // No listing promised it, so there is nothing to report.
+			notFound, w.result.Missing = err, append(w.result.Missing, root.path.String())
 			continue
 		} else if err != nil {
 			return nil, err

@@ -100,11 +100,11 @@ func (w *walk) readFirst(ctx context.Context, dir node, entries []entry, object 
 		child := node{path: dir.path.join(splitPath(e.name)...), isDir: e.isDir}
 		// Some servers list a directory with no slash, but only a directory can have secrets under it.
 		child.isDir = child.isDir || w.holdsSecret(child.path)
-		if w.leavesOut(child.path) {
+		if w.leavesOut(child.path, nil) {
 			return true, w.count(child.path)
 		}
 		value, err := w.read(ctx, child, nil)
-		if err == nil {
+		if err == nil && !w.leavesOut(child.path, value) {
 			object[e.name] = value
 		}
 		if !errors.Is(err, imds.ErrNotFound) {
@@ -162,8 +162,10 @@ func (w *walk) count(p path) error {
 }
 
 // leavesOut reports whether p must be left out as a secret, and if so records that.
-func (w *walk) leavesOut(p path) bool {
-	if w.Reveal || !w.isSecret(p) {
+// Value is nil if p has not been read yet.
+func (w *walk) leavesOut(p path, value any) bool {
+	text, _ := value.(string)
+	if w.Reveal || !w.isSecret(p) && !strings.Contains(text, "PRIVATE KEY-----") {
 		return false
 	}
 	w.result.Secrets = append(w.result.Secrets, p.String())
