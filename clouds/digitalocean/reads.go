@@ -10,6 +10,7 @@ import (
 
 	"github.com/cloudmeta/cloudmeta/clouds/internal/addrs"
 	"github.com/cloudmeta/cloudmeta/imds"
+	"github.com/cloudmeta/cloudmeta/imds/kit"
 )
 
 // A document is the service's whole tree. It holds secrets, so no error may quote it.
@@ -36,13 +37,18 @@ type address struct {
 	Active bool       // only a reserved address has this
 }
 
+const documentPath = "/metadata/v1.json"
+
 func readDocument(ctx context.Context, conn *imds.Conn) (document, error) {
-	return imds.Fetch(ctx, conn, imds.Request{Path: "/metadata/v1.json"}, func(r *imds.Response) (d document, err error) {
-		if err = r.JSON(&d); err == nil && (d.ID == 0 || d.Region == "") {
-			err = errors.New("a document with no Droplet ID or no region")
-		}
-		return d, err
-	})
+	check := kit.OnNotFound(imds.ErrUnavailable, "every Droplet has this path, so the service is failing or something stands in front of it")
+	return imds.Fetch(ctx, conn, imds.Request{Path: documentPath, Check: check}, parseDocument)
+}
+
+func parseDocument(r *imds.Response) (d document, err error) {
+	if err = r.JSON(&d); err == nil && (d.ID == 0 || d.Region == "") {
+		err = errors.New("a document with no Droplet ID or no region")
+	}
+	return d, err
 }
 
 func instance(ctx context.Context, conn *imds.Conn) (imds.Instance, error) {

@@ -25,13 +25,21 @@ type document struct {
 	PublicKeys []string   `yaml:"public-keys"`
 }
 
+// required returns the request for a key that every server has, so that a 404 is a failure.
+func required(key string) imds.Request {
+	check := kit.OnNotFound(imds.ErrUnavailable, "every server has this path, so the service is failing or something stands in front of it")
+	return imds.Request{Path: root + key, Check: check}
+}
+
 func readDocument(ctx context.Context, conn *imds.Conn) (document, error) {
-	return imds.Fetch(ctx, conn, imds.Request{Path: root + "metadata"}, func(r *imds.Response) (d document, err error) {
-		if err = decodeYAML(r, &d); err == nil && d.ID == 0 {
-			err = errors.New("a document with no instance ID")
-		}
-		return d, err
-	})
+	return imds.Fetch(ctx, conn, required("metadata"), parseDocument)
+}
+
+func parseDocument(r *imds.Response) (d document, err error) {
+	if err = decodeYAML(r, &d); err == nil && d.ID == 0 {
+		err = errors.New("a document with no instance ID")
+	}
+	return d, err
 }
 
 func instance(ctx context.Context, conn *imds.Conn) (imds.Instance, error) {
@@ -60,7 +68,7 @@ func network(ctx context.Context, conn *imds.Conn, found func(imds.Network)) err
 	if found(list.Network); err != nil {
 		return err
 	}
-	private, err := imds.Fetch(ctx, conn, imds.Request{Path: root + "metadata/private-networks"}, parsePrivateNetworks)
+	private, err := imds.Fetch(ctx, conn, required("metadata/private-networks"), parsePrivateNetworks)
 	if err != nil {
 		return err
 	}
@@ -119,13 +127,14 @@ func parsePrivateNetworks(r *imds.Response) (networks []privateNetwork, err erro
 }
 
 func userData(ctx context.Context, conn *imds.Conn) ([]byte, error) {
+	req := required("userdata")
 	noContent := func(r *imds.Response) error {
 		if r.Status == http.StatusNoContent {
 			return r.Fail(imds.ErrNotFound, "")
 		}
-		return nil
+		return req.Check(r)
 	}
-	return imds.Fetch(ctx, conn, imds.Request{Path: root + "userdata", Check: noContent}, (*imds.Response).Bytes)
+	return imds.Fetch(ctx, conn, imds.Request{Path: req.Path, Check: noContent}, (*imds.Response).Bytes)
 }
 
 func sshKeys(ctx context.Context, conn *imds.Conn) ([]string, error) {

@@ -97,3 +97,14 @@ func TestOneCredentialField(t *testing.T) {
 		n.run("credentials access_token --reveal").exits(3).prints("")
 	})
 }
+
+func TestAServiceThatGives404ToAllIsNotAnAbsence(t *testing.T) {
+	for _, cloud := range []string{"aws", "azure", "gcp", "openstack", "alibaba", "tencent", "digitalocean", "oracle", "hetzner"} {
+		on(t, cloud, cloud, func(t *testing.T, n *node) {
+			n.Inject(imdstest.Fault{Effect: imdstest.Status(404), Method: "GET"})
+			for _, command := range []string{"network public_ipv4", "user-data", "tags team"} {
+				assert.NotContains(t, []int{0, 3}, n.run(command).code, command)
+			}
+		})
+	}
+}
