@@ -191,3 +191,13 @@ func TestAnEventThatComesBesideA404IsDelivered(t *testing.T) {
 		assert.Equal(t, []string{"+evict"}, tb.Watch(t, tb.Client(t, p, imdstest.NewAWS()), nil).History())
 	})
 }
+
+func TestAnOldCheckDoesNotVouchForANew404(t *testing.T) {
+	onAWS(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+		spot := &imds.EventsOptions{Feeds: []string{aws.FeedSpot}}
+		assert.Empty(t, tb.Must(client.Events(t.Context(), spot))(t))
+		time.Sleep(time.Minute + time.Second)
+		server.Inject(always(imdstest.Proxy(http.StatusNotFound)))
+		tb.Is(t, tb.Err(client.Events(t.Context(), spot)), imds.ErrDenied)
+	})
+}
