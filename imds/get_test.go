@@ -5,6 +5,7 @@ import (
 	"sync"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -94,5 +95,17 @@ func TestGetsShareARequestOnlyIfTheirQueriesAreTheSame(t *testing.T) {
 			sent = append(sent, r.Query["x"]...)
 		}
 		assert.ElementsMatch(t, []string{"1", "2"}, sent)
+	})
+}
+
+func TestAQueryThatWaitsForAChangeIsSentOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		server := imdstest.NewGCP()
+		client := tb.Client(t, gcp.Provider(nil), server)
+		time.AfterFunc(30*time.Second, func() { tb.Must(server.Preempt(0))(t) })
+		body, err := client.GetQuery(tb.Deadline(t, time.Minute), "/computeMetadata/v1/instance/preempted", url.Values{"wait_for_change": {"true"}})
+		require.NoError(t, err)
+		assert.Equal(t, "TRUE", string(body))
+		assert.Len(t, server.Requests(), 1)
 	})
 }
