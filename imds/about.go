@@ -38,6 +38,9 @@ type About struct {
 	// into a JSON document. A "*" matches any text within one name. Letter case and
 	// hyphens are ignored. A value that holds a PEM private key is a secret in any case.
 	SecretPaths []string
+	// UnmarkedPublicIPs is set if the cloud can put a public address on an interface
+	// without saying so. "cloudmeta network public_ipv4" then goes by the address's range.
+	UnmarkedPublicIPs bool
 	// TokenName and TokenRequest are how the doctor refers to the token of
 	// Provider.Session and the request for it, such as "IMDSv2" and
 	// "PUT /latest/api/token". If they are empty, it uses general words.

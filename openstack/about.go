@@ -5,7 +5,9 @@ import "github.com/cloudmeta/cloudmeta/imds"
 func about() imds.About {
 	const dir = "/openstack/latest/"
 	return imds.About{
-		Name:       "OpenStack",
+		Name:              "OpenStack",
+		UnmarkedPublicIPs: true, // A provider network can be the internet itself.
+
 		SamplePath: "/openstack/latest/meta_data.json",
 		Tree: []string{
 			// The files are named one by one, because a config drive has no listing to read.

@@ -9,6 +9,7 @@ import (
 
 	"github.com/cloudmeta/cloudmeta/imds"
 	"github.com/cloudmeta/cloudmeta/imds/imdstest"
+	tb "github.com/cloudmeta/cloudmeta/internal/testbed"
 )
 
 func TestOneAddress(t *testing.T) {
@@ -43,7 +44,26 @@ func TestOneAddressWithoutKubernetesTypes(t *testing.T) {
 	for _, ip := range []string{"fe80::1", "10.0.0.9", "10.0.0.1", "2001:db8::9", "2001:db8::1"} {
 		n.Addresses = append(n.Addresses, imds.Address{IP: netip.MustParseAddr(ip)})
 	}
-	assert.Equal(t, []field{{"private_ipv4", "10.0.0.9"}, {"public_ipv4", ""}, {"ipv6", "2001:db8::9"}}, networkFields(n))
+	assert.Equal(t, []field{{"private_ipv4", "10.0.0.9"}, {"public_ipv4", ""}, {"ipv6", "2001:db8::9"}}, networkFields(n, imds.About{}))
+}
+
+func TestAPublicAddressOnAnInterfaceIsNotPrivate(t *testing.T) {
+	twoInterfaces := func(m *imdstest.Machine) {
+		m.Interfaces = []imdstest.Interface{
+			{MAC: "02:00:00:00:00:01", Private: tb.IPs("203.0.113.20")},
+			{MAC: "02:00:00:00:00:02", Private: tb.IPs("10.0.0.5")},
+		}
+	}
+	on(t, "a provider network", "openstack", func(_ *testing.T, n *node) {
+		n.Update(twoInterfaces)
+		n.run("network private_ipv4").prints("10.0.0.5\n")
+		n.run("network public_ipv4").prints("203.0.113.20\n")
+	})
+	on(t, "a VPC with a public range", "aws", func(_ *testing.T, n *node) {
+		n.Update(twoInterfaces)
+		n.run("network private_ipv4").prints("203.0.113.20\n")
+		n.run("network public_ipv4").exits(3)
+	})
 }
 
 func TestOneValueDuringAnOutage(t *testing.T) {

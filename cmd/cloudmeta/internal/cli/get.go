@@ -40,6 +40,9 @@ them. The default --timeout is then 1m.`,
 		Example: a.getExamples(),
 		Args:    wantArgs(1, 1, "a path"),
 		RunE: func(cmd *cobra.Command, args []string) error {
+			if err := checkNotURL(args[0]); err != nil {
+				return err
+			}
 			spec, get := commandSpec{}, a.getOne
 			if flags.recursive {
 				spec.timeout, get = recursiveTimeout, a.getSubtree
@@ -73,6 +76,14 @@ func (a *app) getOne(ctx context.Context, c *imds.Client, text string, flags get
 		a.printBytes(data)
 	}
 	return err
+}
+
+// checkNotURL catches a URL that was pasted from a curl command.
+func checkNotURL(path string) error {
+	if strings.HasPrefix(path, "http://") || strings.HasPrefix(path, "https://") {
+		return failure.Usage("give only the path, from the first slash after the host; --endpoint sets the host", "this is a URL, and not a path")
+	}
+	return nil
 }
 
 // getPath reads a path that may end in a query. A key can have a "?" in its name, and

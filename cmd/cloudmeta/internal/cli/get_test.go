@@ -44,6 +44,16 @@ func TestGetWithAQuery(t *testing.T) {
 	})
 }
 
+func TestAURLIsNotAPath(t *testing.T) {
+	on(t, "aws", "aws", func(t *testing.T, n *node) {
+		for _, command := range []string{"get", "get -r", "wait --for get --path", "probe --path"} {
+			n.run(command + " http://imds.test/latest/meta-data/instance-id").exits(2).complains("only the path")
+		}
+		assert.Empty(t, n.Requests())
+		n.run("probe --for 1s --path /latest/meta-data/instance-id?a=b").complains("sends no query")
+	})
+}
+
 func FuzzSplitQuery(f *testing.F) {
 	for _, seed := range []string{"/a", "/a?b=c&d=%2F", "/a%?b", "?=&", "/a?b=c?d;e"} {
 		f.Add(seed)

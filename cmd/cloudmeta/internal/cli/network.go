@@ -34,9 +34,10 @@ nothing unless the whole list could be read.`,
 			if err != nil && (len(network.Addresses) == 0 || only != "" || a.output == formatEnv) {
 				return err
 			}
+			fields := networkFields(network, a.clouds.Provider(c.Cloud()).About)
 			switch {
 			case only != "":
-				f := fieldNamed(networkFields(network), only)
+				f := fieldNamed(fields, only)
 				if f.value == "" {
 					return absentUnlessStale(c.Cloud(), only, network.Freshness)
 				}
@@ -44,7 +45,7 @@ nothing unless the whole list could be read.`,
 			case a.wantsJSON():
 				a.printJSON(newNetworkJSON(network, err))
 			case a.output == formatEnv:
-				a.printEnv(append(networkFields(network), field{"network_stale", network.Stale}))
+				a.printEnv(append(fields, field{"network_stale", network.Stale}))
 			default:
 				a.printAddresses(network.Addresses)
 			}
@@ -52,7 +53,7 @@ nothing unless the whole list could be read.`,
 			return a.failIfPartial(err)
 		}),
 	}
-	takeField(cmd, fieldNames(networkFields(imds.Network{})), &only)
+	takeField(cmd, fieldNames(networkFields(imds.Network{}, imds.About{})), &only)
 	return cmd
 }
 
@@ -61,11 +62,11 @@ nothing unless the whole list could be read.`,
 // Address.Public alone cannot tell the kinds apart, because some clouds put a public
 // address on the interface itself, beside one that is only for their own routing.
 // The addresses' Kubernetes types do, where the provider gives them.
-func networkFields(n imds.Network) []field {
+func networkFields(n imds.Network, about imds.About) []field {
 	hasType := func(a imds.Address, kind imds.NodeAddressType) bool {
 		return slices.Contains(n.Kubernetes, imds.NodeAddress{Type: kind, Address: a.IP.String()})
 	}
-	var private, public, ipv6 string
+	var private, public, unmarked, ipv6 string
 	for _, a := range n.Addresses {
 		switch {
 		case !a.IP.Is4():
@@ -74,11 +75,19 @@ func networkFields(n imds.Network) []field {
 			}
 		case a.Public || hasType(a, imds.NodeExternalIP):
 			public = cmp.Or(public, a.IP.String())
+		case about.UnmarkedPublicIPs && isRoutable(a.IP):
+			unmarked = cmp.Or(unmarked, a.IP.String())
 		case len(n.Kubernetes) == 0 || hasType(a, imds.NodeInternalIP):
 			private = cmp.Or(private, a.IP.String())
 		}
 	}
-	return []field{{"private_ipv4", private}, {"public_ipv4", public}, {"ipv6", ipv6}}
+	return []field{{"private_ipv4", private}, {"public_ipv4", cmp.Or(public, unmarked)}, {"ipv6", ipv6}}
+}
+
+// isRoutable reports whether the internet could reach an IPv4 address.
+func isRoutable(ip netip.Addr) bool {
+	carrierNAT := netip.MustParsePrefix("100.64.0.0/10")
+	return ip.IsGlobalUnicast() && !ip.IsPrivate() && !carrierNAT.Contains(ip)
 }
 
 func (a *app) printAddresses(addresses []imds.Address) {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"net/http/httptrace"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -39,7 +40,7 @@ failure.`,
 			if every.given && every.value == 0 || limit.value == 0 {
 				return failure.Usage("try 1s", "--every and --request-timeout must be more than 0")
 			}
-			return nil
+			return checkNotURL(path)
 		}),
 		RunE: a.run(commandSpec{stopWithReader: true}, func(ctx context.Context, _ []string) error {
 			provider, err := a.findProbeTarget(ctx, span.value)
@@ -59,6 +60,9 @@ failure.`,
 			}
 			defer c.Close()
 			p := probe.Prober{Client: c, Path: cmp.Or(path, samplePath), Every: every.or(catalog.GentleInterval(provider.Rate)), Limit: limit.value}
+			if strings.Contains(path, "?") {
+				a.printLabelled(term.Yellow, "note: ", `probe sends no query, so the "?" is part of the path`)
+			}
 			p.MustExist = p.Path == samplePath
 			return a.probe(ctx, p, span.value)
 		}),

@@ -41,7 +41,9 @@ name, both are left out and the command exits 1.`,
 			if oneKey {
 				value, found := tags.Values[args[0]]
 				if !found {
-					return absentUnlessStale(c.Cloud(), fmt.Sprintf("tag %q", args[0]), tags.Freshness)
+					f := failure.Of(absentUnlessStale(c.Cloud(), fmt.Sprintf("tag %q", args[0]), tags.Freshness))
+					f.Hint = "letter case matters; an entry that holds a script or a key may not count as a tag, but get can read it"
+					return f
 				}
 				tags.Values = map[string]string{args[0]: value}
 			}

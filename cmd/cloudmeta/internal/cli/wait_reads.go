@@ -39,7 +39,7 @@ func (r *waitReads) check() (err error) {
 	case r.audience != "" && !slices.Contains(r.names, "attest"):
 		return failure.Usage("add attest to --for", "--audience is for waiting on attest")
 	}
-	return nil
+	return checkNotURL(r.path)
 }
 
 // read makes the read with this name once.
