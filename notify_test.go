@@ -173,7 +173,7 @@ func TestADisabledCloudDoesNotEndTheSearchForAnother(t *testing.T) {
 		ctx, _ := notify(t, server, cloudmeta.NotifyOptions{})
 		time.Sleep(2 * time.Minute)
 		tb.Must(server.Preempt(0))(t)
-		awaitInterruption(ctx, t, time.Second)
+		tb.Equal(t, awaitInterruption(ctx, t, time.Second).Kind, imds.KindPreempt)
 	})
 }
 
@@ -183,7 +183,7 @@ func TestALongRetryAfterDuringDetectionLosesNoNotice(t *testing.T) {
 			server := faulty(newServer(), imdstest.Fault{Effect: imdstest.Throttle(5 * time.Minute), For: 2 * time.Second})
 			tb.Must(server.Preempt(2 * time.Minute))(t)
 			ctx, _ := notify(t, server, cloudmeta.NotifyOptions{})
-			awaitInterruption(ctx, t, 6*time.Second)
+			tb.Equal(t, awaitInterruption(ctx, t, 6*time.Second).Kind, imds.KindPreempt)
 		})
 	}
 }
