@@ -164,3 +164,24 @@ func TestDigitalOceanMaintenance(t *testing.T) {
 		})
 	}
 }
+
+// A doubtful answer is checked against another path, which may itself be failing.
+func TestABrokenCheckStopsNoFeed(t *testing.T) {
+	for name, effect := range map[string]imdstest.Effect{"503": imdstest.Status(503), "hang": imdstest.Hang()} {
+		t.Run(name, func(t *testing.T) {
+			each(t, append([]cloud{onDigitalOcean}, spotClouds...), func(t *testing.T, c cloud, client *imds.Client, server *imdstest.Server) {
+				watch := tb.Watch(t, client, nil)
+				time.Sleep(10 * time.Second)
+				limit := 15 * time.Second // DigitalOcean's idle answer is always doubtful.
+				if c.event == "preempt" {
+					limit = 2 * time.Second
+					server.Inject(imdstest.Fault{Effect: imdstest.Respond(200, "OK"), Path: c.feedPath, Count: 1})
+				}
+				server.Inject(imdstest.Fault{Path: c.feedPath})
+				server.Inject(imdstest.Fault{Effect: effect, Method: "GET"})
+				time.Sleep(10 * time.Second)
+				watch.AwaitAdded(t, limit, func() { tb.Must(server.Publish(imdstest.Event{Code: c.event}))(t) })
+			})
+		})
+	}
+}

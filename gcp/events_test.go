@@ -208,3 +208,13 @@ func TestALater404DoesNotEndTheWatch(t *testing.T) {
 		assert.NoError(t, watch.Final())
 	})
 }
+
+func TestABrokenCheckForASidecarStopsNoFeed(t *testing.T) {
+	run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+		server.Inject(imdstest.Fault{Path: "instance/id", Effect: imdstest.Status(503)})
+		server.Inject(imdstest.Fault{Path: "preempted", Count: 2, Effect: imdstest.Status(404)})
+		watch := tb.Watch(t, client, &imds.WatchOptions{Feeds: []string{gcp.FeedPreempted}})
+		time.Sleep(500 * time.Millisecond)
+		watch.AwaitAdded(t, 2*time.Second, func() { tb.Must(server.Preempt(0))(t) })
+	})
+}

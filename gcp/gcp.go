@@ -118,6 +118,8 @@ func fetch[T any](ctx context.Context, conn *imds.Conn, req imds.Request, parse 
 // isAllHidden tells a sidecar that answers 404 to everything from GKE's server, which
 // has an instance ID. The answer is kept for a while, so that polls add little load.
 func isAllHidden(ctx context.Context, conn *imds.Conn) bool {
+	ctx, cancel := context.WithTimeout(ctx, time.Second) // A feed is not polled meanwhile.
+	defer cancel()
 	hidden, _ := imds.Shared(ctx, conn, "all hidden", 10*time.Second, func(ctx context.Context, conn *imds.Conn) (bool, error) {
 		err := probe(ctx, conn)
 		if errors.Is(err, imds.ErrNotFound) {

@@ -26,6 +26,8 @@ func SpotFeed(name, key string, zone *time.Location, vouch func(context.Context,
 	return imds.Feed{Name: name, Interval: time.Second, Poll: func(ctx context.Context, conn *imds.Conn) ([]imds.Event, error) {
 		read := func() ([]imds.Event, error) { return imds.Fetch(ctx, conn, imds.Request{Path: Root + key}, parse) }
 		return kit.Confirm(read, mayBeAProxysText, func() error {
+			ctx, cancel := context.WithTimeout(ctx, time.Second) // The key is not polled meanwhile.
+			defer cancel()
 			if err := vouch(ctx, conn); err != nil {
 				return fmt.Errorf("%w: text that is not a time, from a service that is failing (%s)", imds.ErrMalformed, imds.ErrorKind(err))
 			}
