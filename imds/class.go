@@ -38,7 +38,6 @@ type requestClass struct {
 type requestClasses struct {
 	metadata    *requestClass
 	credentials *requestClass
-	query       *requestClass // GetQuery with a query
 	urgent      *requestClass // Approve and detection, which no breaker stops
 	token       *requestClass // requests for the session token, which carry none
 	longPoll    *requestClass
@@ -70,9 +69,6 @@ func (c *Client) newRequestClasses() requestClasses {
 		vouch:       atPollPriority("vouch", retry.Policy{Hedge: hedge, MaxAttempts: 2}),
 		local:       &requestClass{name: "local", policy: callPolicy},
 	}
-	// A query can ask the service to hold the request, so a slow one is not hedged.
-	classes.query = forCalls("query", limits.metadata)
-	classes.query.breaker, classes.query.policy.Hedge = metadata.breaker, 0
 	classes.token.breaker = nil // Getting a token does not show that the service can answer reads.
 	classes.vouch.pollInterval = defaultPollInterval
 	return classes

@@ -109,3 +109,24 @@ func TestAQueryThatWaitsForAChangeIsSentOnce(t *testing.T) {
 		assert.Len(t, server.Requests(), 1)
 	})
 }
+
+func TestAQuietLongPollOpensNoBreaker(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		client := tb.Client(t, gcp.Provider(nil), imdstest.NewGCP())
+		_, err := client.GetQuery(tb.Deadline(t, time.Minute), "/computeMetadata/v1/instance/preempted", url.Values{"wait_for_change": {"true"}})
+		tb.Is(t, err, imds.ErrTimeout)
+		synctest.Wait()
+		assert.False(t, client.Health().Metadata.Open)
+	})
+}
+
+func TestAnOrdinaryQueryIsHedged(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		server := imdstest.NewGCP()
+		server.Inject(imdstest.Fault{Effect: imdstest.Hang(), Count: 1})
+		client := tb.Client(t, gcp.Provider(nil), server)
+		tb.Takes(t, 250*ms, 250*ms, func() {
+			tb.Must(client.GetQuery(t.Context(), "/computeMetadata/v1/instance/", url.Values{"recursive": {"true"}}))(t)
+		})
+	})
+}

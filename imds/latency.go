@@ -9,7 +9,7 @@ import "time"
 const maxHedgeDelay = 8 * time.Second
 
 func (c *Client) observeLatency(class *requestClass, took time.Duration) {
-	if class != c.classes.longPoll && class != c.classes.query { // These can be slow on purpose.
+	if class != c.classes.longPoll { // A long poll is slow on purpose.
 		class.latency.Observe(took)
 		c.latency.Observe(took)
 	}
