@@ -91,7 +91,7 @@ func attributes(ctx context.Context, conn *imds.Conn) (instance, project map[str
 	if instance, err = fetch(ctx, conn, request("instance/attributes/", recursive()), parse); err != nil {
 		return nil, nil, err
 	}
-	project, err = kit.Optional(fetch(ctx, conn, request("project/attributes/", recursive()), parse))
+	project, err = kit.Optional(fetch(ctx, conn, repeatOn404(request("project/attributes/", recursive())), parse))
 	return instance, project, err
 }
 
@@ -152,7 +152,7 @@ func userData(ctx context.Context, conn *imds.Conn) ([]byte, error) {
 func attribute(ctx context.Context, conn *imds.Conn, key string, parse func(*imds.Response) ([]byte, error)) ([]byte, error) {
 	req := request("instance/attributes/"+key, nil)
 	req.AllowEmpty = true
-	value, err := fetch(ctx, conn, req, parse)
+	value, err := fetch(ctx, conn, repeatOn404(req), parse)
 	if err != nil || len(value) > 0 {
 		return value, err
 	}

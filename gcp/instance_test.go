@@ -230,3 +230,27 @@ func TestASilentServerIsPaidForOnce(t *testing.T) {
 		})
 	})
 }
+
+func TestOneStray404ChangesNoAnswer(t *testing.T) {
+	stray := func(path string) imdstest.Fault {
+		return imdstest.Fault{Effect: imdstest.Status(404), Path: path, Count: 1}
+	}
+	run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+		server.Update(func(m *imdstest.Machine) {
+			m.GCP.ProjectAttributes, m.UserData = map[string]string{"enable-oslogin": "TRUE"}, []byte{0x1f, 0x8b, 0xff}
+		})
+		server.Inject(stray("project/attributes"))
+		assert.Empty(t, tb.Must(client.SSHKeys(t.Context()))(t), "OS Login is on for the project")
+		server.Inject(stray("user-data-encoding"))
+		assert.Equal(t, server.Machine().UserData, tb.Must(client.UserData(t.Context()))(t))
+	})
+	for _, key := range []string{"instance/region", "instance/id", "instance/zone"} {
+		tb.Run(t, "Cloud Run's "+key, func(t *testing.T) {
+			server := imdstest.NewCloudRun()
+			tb.Setenv(t, server.Env(""))
+			want := tb.Must(tb.Client(t, gcp.Provider(nil), server).Instance(t.Context()))(t)
+			server.Inject(stray(key))
+			assert.Equal(t, want, tb.Must(tb.Client(t, gcp.Provider(nil), server).Instance(t.Context()))(t))
+		})
+	}
+}
