@@ -75,6 +75,7 @@ func (s *TokenSource) Token() (*oauth2.Token, error) {
 func (s *TokenSource) renewAt(t time.Time) {
 	if wait := time.Until(t); wait > 0 && s.renewal.Swap(t.UnixNano()) != t.UnixNano() {
 		time.AfterFunc(wait, func() {
+			defer func() { _ = recover() }()                           // The user's Trace.Call hook runs on this goroutine.
 			_, _ = s.client.Credentials(context.Background(), &s.opts) // Token reports a failure that lasts.
 		})
 	}

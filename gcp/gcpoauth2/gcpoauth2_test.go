@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/http"
 	"net/http/httptest"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -151,4 +152,21 @@ func TestRefusesAnotherCloud(t *testing.T) {
 		_, err := gcpoauth2.NewTokenSource(client, nil).Token()
 		assert.ErrorIs(t, err, imds.ErrInvalid)
 	}
+}
+
+func TestAHookThatPanicsDuringARenewalEndsNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var calls atomic.Int32
+		client := tb.Client(t, gcp.Provider(nil), imdstest.NewGCP(), func(o *imds.Options) {
+			o.Trace = &imds.Trace{Call: func(ctx context.Context, _ imds.Cloud, _ string) (context.Context, func(imds.CallResult)) {
+				if calls.Add(1) > 1 {
+					panic("the user's hook")
+				}
+				return ctx, nil
+			}}
+		})
+		tb.Must(gcpoauth2.NewTokenSource(client, nil).Token())(t)
+		time.Sleep(2 * time.Hour)
+		assert.EqualValues(t, 2, calls.Load())
+	})
 }
