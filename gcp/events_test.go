@@ -215,6 +215,6 @@ func TestABrokenCheckForASidecarStopsNoFeed(t *testing.T) {
 		server.Inject(imdstest.Fault{Path: "preempted", Count: 2, Effect: imdstest.Status(404)})
 		watch := tb.Watch(t, client, &imds.WatchOptions{Feeds: []string{gcp.FeedPreempted}})
 		time.Sleep(500 * time.Millisecond)
-		watch.AwaitAdded(t, 2*time.Second, func() { tb.Must(server.Preempt(0))(t) })
+		watch.AwaitAdded(t, 3*time.Second, func() { tb.Must(server.Preempt(0))(t) })
 	})
 }

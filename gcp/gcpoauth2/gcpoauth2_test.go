@@ -157,7 +157,7 @@ func TestRefusesAnotherCloud(t *testing.T) {
 func TestAHookThatPanicsDuringARenewalEndsNothing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var calls atomic.Int32
-		client := tb.Client(t, gcp.Provider(nil), imdstest.NewGCP(), func(o *imds.Options) {
+		client := testbed.Client(t, gcp.Provider(nil), imdstest.NewGCP(), func(o *imds.Options) {
 			o.Trace = &imds.Trace{Call: func(ctx context.Context, _ imds.Cloud, _ string) (context.Context, func(imds.CallResult)) {
 				if calls.Add(1) > 1 {
 					panic("the user's hook")
@@ -165,7 +165,7 @@ func TestAHookThatPanicsDuringARenewalEndsNothing(t *testing.T) {
 				return ctx, nil
 			}}
 		})
-		tb.Must(gcpoauth2.NewTokenSource(client, nil).Token())(t)
+		testbed.Must(gcpoauth2.NewTokenSource(client, nil).Token())(t)
 		time.Sleep(2 * time.Hour)
 		assert.EqualValues(t, 2, calls.Load())
 	})
