@@ -14,8 +14,7 @@ import (
 // maxParallelReads is how many entries of a directory are read at once.
 const maxParallelReads = 8
 
-// repeatOn404 is for a path whose absence is no error. It is asked for twice, so that
-// one stray 404 leaves no gap in the result.
+// repeatOn404 asks once more after a 404, so that a stray one leaves no gap in a result.
 func repeatOn404(req imds.Request) imds.Request {
 	return kit.RepeatOn(req, http.StatusNotFound)
 }

@@ -84,7 +84,7 @@ func (c *Client) newPollClass(interval time.Duration) *requestClass {
 	}
 }
 
-// isPreemptionPoll reports whether the class polls as often as only a preemption feed does.
-func (class *requestClass) isPreemptionPoll() bool {
+// isFrequentPoll reports whether the class polls as often as only a preemption feed does.
+func (class *requestClass) isFrequentPoll() bool {
 	return class.pollInterval > 0 && class.pollInterval <= 2*time.Second
 }

@@ -43,7 +43,7 @@ func (c *Client) addFeeds() {
 		f := &feed{Feed: spec, class: c.newPollClass(spec.Interval)}
 		source := feeds.Spec[Event]{
 			Name: f.Name, Interval: f.Interval,
-			SpendBudget: func() bool { return c.budget.Spend(f.class.isPreemptionPoll()) },
+			SpendBudget: func() bool { return c.budget.Spend(f.class.isFrequentPoll()) },
 			Latency:     func() time.Duration { return c.usualLatency(f.class) },
 			Poll:        func(ctx context.Context, onTrouble func(error)) error { return c.pollForWatch(ctx, f, onTrouble) },
 		}

@@ -86,7 +86,7 @@ func (f *fetch) untilMayRepeat(interval time.Duration) time.Duration {
 		return 0
 	case errors.Is(r.Cause, ErrThrottled):
 		return wait
-	case f.conn.client.budget.Spend(f.conn.class.isPreemptionPoll()):
+	case f.conn.client.budget.Spend(f.conn.class.isFrequentPoll()):
 		return 0
 	}
 	return wait

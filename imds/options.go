@@ -89,10 +89,3 @@ func (o *Options) withDefaults() Options {
 	d.Cache.Tags = cmp.Or(d.Cache.Tags, time.Minute)
 	return d
 }
-
-func orZero[T any](p *T) (value T) {
-	if p != nil {
-		value = *p
-	}
-	return value
-}

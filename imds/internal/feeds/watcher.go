@@ -6,8 +6,8 @@ import (
 	"time"
 )
 
-// recentFor is the most that an event's last listing may be older than a watch, for the
-// watch to be shown it while its feed is blind. An older one may have been withdrawn.
+// While a feed is blind, a watch is not shown events that were last listed more than
+// recentFor before it began. They may have been withdrawn.
 const recentFor = time.Minute
 
 // A Watcher is one loop's view of some feeds. It holds no queue of updates: only what
