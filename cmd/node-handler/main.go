@@ -9,7 +9,6 @@ import (
 	"flag"
 	"fmt"
 	"log/slog"
-	"net"
 	"net/http"
 	"os"
 	"os/signal"
@@ -75,17 +74,16 @@ func run(ctx context.Context, c config, log *slog.Logger) error {
 	if err != nil {
 		return err
 	}
-	listener, err := net.Listen("tcp", c.listen)
-	if err != nil {
-		return err
-	}
 	mux := http.NewServeMux()
 	mux.Handle("GET /readyz", ready)
 	mux.Handle("GET /metrics", metrics.page)
 	server := &http.Server{Handler: mux, ReadHeaderTimeout: 5 * time.Second}
 	defer server.Close()
-	go func() { _ = server.Serve(listener) }()
-	log.Info("starting", "node", c.nodeName, "listen", listener.Addr().String(), "actions", c.actions.String(), "dry_run", c.dryRun)
+	address, err := serve(ctx, server, c.listen, log)
+	if err != nil {
+		return err
+	}
+	log.Info("starting", "node", c.nodeName, "listen", address, "actions", c.actions.String(), "dry_run", c.dryRun)
 
 	// This work outlasts ctx, since a drain can go on after SIGTERM.
 	background, stopBackground := context.WithCancel(context.WithoutCancel(ctx))

@@ -41,6 +41,7 @@ var (
 
 func main() {
 	flag.Parse()
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // A closed log must not end a drain.
 	log := slog.New(slog.NewTextHandler(os.Stderr, nil))
 	if err := run(log); err != nil {
 		log.Error("stopped", "err", err)
