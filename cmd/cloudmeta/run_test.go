@@ -149,3 +149,14 @@ func TestRunWaitsForTheChildOfAScriptThatANoticeKilled(t *testing.T) {
 	wantExit(t, cmd, cmd.Wait(), 143)
 	assert.FileExists(t, filepath.Join(cmd.Dir, "saved"))
 }
+
+func TestRunWaitsForTheChildOfAScriptThatSIGTERMKilled(t *testing.T) {
+	t.Parallel()
+	cmd := runScript(t, listen(t, imdstest.NewGCP()), `exec 2> /dev/null
+(trap 'sleep 0.5; echo > saved; exit' TERM; echo > ready; until_file never); echo > unreached`)
+	launch(t, cmd)
+	awaitFile(t, cmd, "ready", "\n")
+	send(t, cmd, syscall.SIGTERM)
+	wantExit(t, cmd, cmd.Wait(), 143)
+	assert.FileExists(t, filepath.Join(cmd.Dir, "saved"))
+}

@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"syscall"
 	"testing"
@@ -210,4 +211,17 @@ func TestTheExamplesHookRunsUnderWatch(t *testing.T) {
 	awaitFile(t, cmd, "calls", "termination-handler-event="+id+"\ndrain node-1")
 	server.Withdraw(id)
 	awaitFile(t, cmd, "calls", "patch node node-1")
+}
+
+func TestAScriptCanKeepSIGTERMFromItsStep(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		t.Skip("setsid is Linux's")
+	}
+	t.Parallel()
+	cmd := watchExec(t, preempted(t), `trap : TERM; setsid -w sh -c 'echo > ready; sleep 1; echo > drained'`)
+	launch(t, cmd)
+	awaitFile(t, cmd, "ready", "\n")
+	send(t, cmd, syscall.SIGTERM)
+	wantExit(t, cmd, cmd.Wait(), 0)
+	assert.FileExists(t, filepath.Join(cmd.Dir, "drained"))
 }

@@ -87,7 +87,7 @@ func (a *app) runJob(ctx context.Context, j job.Job, options handler.Options) er
 	watch := background.Watch{Connect: a.waitForCloud, Options: options, Warn: func(err error) {
 		a.warnf("an interruption may come without notice: %v", err)
 	}}
-	watching.Go(func() { watch.Run(ctx) })
+	j.OnStart = func() { watching.Go(func() { watch.Run(ctx) }) }
 
 	code, err := a.sys.RunJob(j)
 	if err == nil {
@@ -124,6 +124,7 @@ func (n *notifier) notify(_ context.Context, notice handler.Notice) error {
 	defer n.mu.Unlock()
 	if n.file != "" && (notice.Deadline.Before(n.deadline) || n.deadline.Before(time.Now())) {
 		n.deadline = notice.Deadline
+		_ = os.Mkdir(filepath.Dir(n.file), 0o700) // A cleaner may have removed it during a long job.
 		// With a rename, the job never reads half a file.
 		err := os.WriteFile(n.file+".tmp", encodeNotice(notice), 0o600)
 		if err == nil {

@@ -26,6 +26,7 @@ func (n *node) fakeJob() *fakeJob {
 	f, start := new(fakeJob), time.Now()
 	n.sys.RunJob = func(j job.Job) (int, error) {
 		f.Job, f.file = j, strings.TrimPrefix(j.Env[0], "CLOUDMETA_NOTICE_FILE=")
+		j.OnStart()
 		for end := time.After(10 * time.Minute); ; {
 			select {
 			case <-j.Notices:
@@ -50,6 +51,17 @@ func TestRun(t *testing.T) {
 		assert.Equal(t, []time.Duration{0}, f.signalled)
 		assert.Regexp(t, `"kind":"preempt".*"deadline":"2000`, f.atEnd)
 		assert.NoDirExists(t, filepath.Dir(f.file))
+	})
+	on(t, "the file's directory was cleaned away", "aws", func(t *testing.T, n *node) {
+		f := n.fakeJob()
+		runJob := n.sys.RunJob
+		n.sys.RunJob = func(j job.Job) (int, error) {
+			assert.NoError(t, os.Remove(filepath.Dir(strings.TrimPrefix(j.Env[0], "CLOUDMETA_NOTICE_FILE="))))
+			n.preempt(2 * time.Minute)
+			return runJob(j)
+		}
+		n.run("run job").exits(3)
+		assert.Contains(t, f.atEnd, `"kind":"preempt"`)
 	})
 	on(t, "events that come together give one signal, and the file has the most urgent", "azure", func(t *testing.T, n *node) {
 		f := n.fakeJob()

@@ -17,7 +17,13 @@ func (a *app) watchCommand() *cobra.Command {
 	var options imds.WatchOptions
 	var programs execFlags
 	body := func(ctx context.Context, _ []string) error {
-		c, err := a.connectForWatch(ctx)
+		detecting := ctx
+		if programs.program != "" {
+			var cancel context.CancelFunc
+			detecting, cancel = outlastSignal(ctx)
+			defer cancel()
+		}
+		c, err := a.connectForWatch(detecting)
 		if err != nil {
 			if interrupted(ctx) {
 				return nil
@@ -69,6 +75,18 @@ the first program is stopped if its event is withdrawn.`),
 	addAllFlag(cmd, &options.Foreign)
 	addFeedFlag(cmd, &options.Feeds)
 	return cmd
+}
+
+// outlastSignal returns a context that gives detection its usual 2 s after a signal,
+// because the signal may be a preemption that still needs its drain.
+func outlastSignal(ctx context.Context) (context.Context, context.CancelFunc) {
+	deadline, ok := ctx.Deadline()
+	if !ok {
+		deadline = time.Now().Add(forever)
+	}
+	longer, cancel := context.WithDeadline(context.WithoutCancel(ctx), deadline)
+	context.AfterFunc(ctx, func() { time.AfterFunc(2*time.Second, cancel) })
+	return longer, cancel
 }
 
 // connectForWatch waits out an outage during detection, and shows it as the watch

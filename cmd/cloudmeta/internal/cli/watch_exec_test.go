@@ -137,6 +137,15 @@ func TestWatchExecAtItsEnd(t *testing.T) {
 		assert.Contains(t, r.programs[0].Env, "CLOUDMETA_EVENT_DEADLINE=2000-01-01T00:00:35Z")
 		assert.Contains(t, string(r.programs[0].Stdin), `"deadline":"2000-01-01T00:00:35Z","deadline_guessed":true`)
 	})
+	on(t, "a signal during detection", "gcp", func(t *testing.T, n *node) {
+		r := n.recordRuns(lasting(0))
+		n.hideFirmware()
+		n.preempt(0)
+		n.inject(imdstest.Delay(600*time.Millisecond), "")
+		n.signalAfter(300 * time.Millisecond)
+		n.run("watch --exec", anyProgram).exits(0)
+		assert.Len(t, r.programs, 1)
+	})
 	on(t, "a restore that is slow to stop is waited for", "aws", func(_ *testing.T, n *node) {
 		n.recordRuns(func(ctx context.Context, _ int) error {
 			<-ctx.Done()

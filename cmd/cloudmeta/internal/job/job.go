@@ -35,6 +35,9 @@ type Job struct {
 	// Signal is one of [SignalNames]. The job gets it for each value from Notices.
 	Signal  string
 	Notices <-chan struct{}
+	// OnStart is called once the job runs. Until then, writing to the terminal could
+	// fail or suspend this process, because the job is taking the terminal over.
+	OnStart func()
 }
 
 func (j Job) command() *exec.Cmd {

@@ -13,8 +13,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// childrenWait bounds the wait for the children of a job that a notice has killed. It
-// is the longest notice that a preemption gives.
+// childrenWait bounds the wait for the children of a job that a notice or SIGTERM has
+// killed. It is the longest notice that a preemption gives.
 const childrenWait = 2 * time.Minute
 
 var forwarded = []os.Signal{unix.SIGTERM, unix.SIGINT, unix.SIGHUP, unix.SIGQUIT, unix.SIGUSR1, unix.SIGUSR2, unix.SIGWINCH, unix.SIGTSTP}
@@ -48,11 +48,13 @@ func Run(j Job) (int, error) {
 	}
 	group := cmd.Process.Pid
 	defer tty.takeFrom(group)
+	j.OnStart()
 
 	noticeSignal := unix.SignalNum("SIG" + strings.ToUpper(j.Signal))
 	var sentAt, forwardedAt time.Time // when noticeSignal last was, for a notice and for the system
 	var childrenGone <-chan struct{}
-	var noticed, forwardedInterrupt bool
+	var noticed, forwardedInterrupt, forwardedTerm bool
+	var fatal syscall.Signal // what killed the job, while its children are waited for
 	for {
 		// Sending fails only if the job has gone, which SIGCHLD then tells.
 		select {
@@ -71,12 +73,13 @@ func Run(j Job) (int, error) {
 				}
 			}
 			forwardedInterrupt = forwardedInterrupt || s == unix.SIGINT
+			forwardedTerm = forwardedTerm || s == unix.SIGTERM // On GCP it can come just before the notice.
 			if s == unix.SIGCONT && tty.interactive() {
 				tty.giveTo(group)
 			}
 			_ = unix.Kill(-group, s.(syscall.Signal))
 		case <-childrenGone:
-			return 128 + int(noticeSignal), nil
+			return 128 + int(fatal), nil
 		case <-children:
 			// Unlike cmd.Wait, this also tells when the job has been suspended.
 			var status unix.WaitStatus
@@ -86,10 +89,10 @@ func Run(j Job) (int, error) {
 			case pid == 0:
 			case status.Exited():
 				return status.ExitStatus(), nil
-			case status.Signaled() && noticed && status.Signal() == noticeSignal:
+			case status.Signaled() && (noticed && status.Signal() == noticeSignal || forwardedTerm && status.Signal() == unix.SIGTERM):
 				// A script dies of the signal at once, while the program that it started is
 				// still saving. Our exit could end the container or systemd unit around that.
-				children, childrenGone = nil, groupEnded(group)
+				fatal, children, childrenGone = status.Signal(), nil, groupEnded(group)
 			case status.Signaled() && status.Signal() == unix.SIGINT && tty.fd >= 0:
 				if !forwardedInterrupt {
 					tty.shareCtrlC(group)

@@ -18,6 +18,7 @@ func Run(j Job) (int, error) {
 	if err := cmd.Start(); err != nil {
 		return 0, err
 	}
+	j.OnStart()
 	exited := make(chan error, 1)
 	go func() { exited <- cmd.Wait() }()
 	for {
