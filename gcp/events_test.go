@@ -218,3 +218,14 @@ func TestABrokenCheckForASidecarStopsNoFeed(t *testing.T) {
 		watch.AwaitAdded(t, 3*time.Second, func() { tb.Must(server.Preempt(0))(t) })
 	})
 }
+
+func TestAnUnconfirmed404DoesNotEndTheWatch(t *testing.T) {
+	run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+		server.Inject(imdstest.Fault{Path: "instance/id", Effect: imdstest.Hang(), For: time.Minute})
+		server.Inject(imdstest.Fault{Effect: imdstest.Status(404), For: time.Minute})
+		watch := tb.Watch(t, client, nil)
+		time.Sleep(time.Minute)
+		assert.NoError(t, watch.Final())
+		watch.AwaitAdded(t, 4*time.Second, func() { tb.Must(server.Preempt(0))(t) })
+	})
+}

@@ -34,6 +34,8 @@ var ErrHidden = fmt.Errorf("%w: the VM's own keys are hidden, as from a GKE pod 
 
 var errAllHidden = fmt.Errorf("%w: even the instance ID is hidden", imds.ErrDenied)
 
+var errUnconfirmed = fmt.Errorf("%w: a key that every VM has is missing, and the instance ID cannot be read", imds.ErrUnavailable)
+
 const proxyHint = "Google's servers always have an instance ID, so a proxy or sidecar is likely answering, or this is not GCP; " +
 	"let 169.254.169.254 bypass the proxy"
 
@@ -108,9 +110,19 @@ func fetch[T any](ctx context.Context, conn *imds.Conn, req imds.Request, parse 
 	if req.Instead == nil {
 		req = kit.RepeatOn(req, http.StatusForbidden)
 	}
+	start := time.Now()
 	value, err := imds.Fetch(ctx, conn, req, parse)
-	if errors.Is(err, ErrHidden) && isAllHidden(ctx, conn) {
+	if !errors.Is(err, ErrHidden) {
+		return value, err
+	}
+	// A feed is not polled during the check, so it gets only as long as a slow service needs.
+	checkCtx, cancel := context.WithTimeout(ctx, time.Second+min(time.Since(start), 10*time.Second))
+	defer cancel()
+	switch {
+	case isAllHidden(checkCtx, conn):
 		err = &imds.Error{Path: req.Path, Status: http.StatusNotFound, Err: errAllHidden, Hint: proxyHint}
+	case checkCtx.Err() != nil: // ErrHidden would end a watch, and nothing has confirmed it.
+		err = &imds.Error{Path: req.Path, Status: http.StatusNotFound, Err: errUnconfirmed}
 	}
 	return value, err
 }
@@ -118,8 +130,6 @@ func fetch[T any](ctx context.Context, conn *imds.Conn, req imds.Request, parse 
 // isAllHidden tells a sidecar that answers 404 to everything from GKE's server, which
 // has an instance ID. The answer is kept for a while, so that polls add little load.
 func isAllHidden(ctx context.Context, conn *imds.Conn) bool {
-	ctx, cancel := context.WithTimeout(ctx, time.Second) // A feed is not polled meanwhile.
-	defer cancel()
 	hidden, _ := imds.Shared(ctx, conn, "all hidden", 10*time.Second, func(ctx context.Context, conn *imds.Conn) (bool, error) {
 		err := probe(ctx, conn)
 		if errors.Is(err, imds.ErrNotFound) {
