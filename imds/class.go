@@ -66,11 +66,11 @@ func (c *Client) newRequestClasses() requestClasses {
 		urgent:      &requestClass{name: "urgent", policy: callPolicy, breaker: metadata.breaker, limiter: limits.polls, priority: pace.Urgent},
 		token:       atPollPriority("token", retry.Policy{Hedge: hedge}),
 		longPoll:    atPollPriority("long poll", retry.Policy{MaxAttempts: 1}),
-		vouch:       atPollPriority("vouch", retry.Policy{Hedge: hedge, MaxAttempts: 2}),
+		vouch:       atPollPriority("vouch", retry.Policy{Hedge: hedge}),
 		local:       &requestClass{name: "local", policy: callPolicy},
 	}
 	classes.token.breaker = nil // Getting a token does not show that the service can answer reads.
-	classes.vouch.pollInterval = defaultPollInterval
+	classes.vouch.pollInterval = vouchRepeatAfter
 	return classes
 }
 

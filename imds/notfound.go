@@ -17,6 +17,9 @@ import (
 // all round. It is short because a feed's next poll must not be late.
 const vouchTimeout = 500 * time.Millisecond
 
+// vouchRepeatAfter is how soon a watch repeats Vouch's request when the budget is empty.
+const vouchRepeatAfter = 3 * time.Second
+
 // withNotFoundCheck makes a read, which may be nil, check for a proxy before it
 // returns ErrNotFound.
 func withNotFoundCheck[T any](read readFunc[T]) readFunc[T] {
@@ -37,7 +40,7 @@ func (conn *Conn) checkForProxy(ctx context.Context) error {
 	if conn.client.provider.Vouch == nil {
 		return nil
 	}
-	if err := conn.vouchQuickly(ctx); errors.Is(err, ErrNotFound) {
+	if err := conn.vouch(ctx); errors.Is(err, ErrNotFound) {
 		return everythingHidden(err)
 	}
 	return nil
@@ -49,14 +52,12 @@ func everythingHidden(notFound error) error {
 	return e
 }
 
-func (conn *Conn) vouchQuickly(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, max(vouchTimeout, 2*conn.client.usualLatency(conn.class)))
+// vouch calls Provider.Vouch, and waits for it only briefly.
+func (conn *Conn) vouch(ctx context.Context) error {
+	c := conn.client
+	ctx, cancel := context.WithTimeout(ctx, max(vouchTimeout, 2*c.usualLatency(conn.class)))
 	defer cancel()
-	return conn.client.vouch(ctx, waiter{}, conn.op)
-}
-
-func (c *Client) vouch(ctx context.Context, w waiter, op string) error {
-	_, err := c.do(ctx, w, call{op: op, class: c.classes.vouch, work: func(ctx context.Context, conn *Conn) (any, error) {
+	_, err := c.do(ctx, waiter{}, call{op: conn.op, class: c.classes.vouch, work: func(ctx context.Context, conn *Conn) (any, error) {
 		return nil, c.provider.Vouch(ctx, conn)
 	}})
 	return err

@@ -50,7 +50,7 @@ func (c *Client) pollChecking404(ctx context.Context, conn *Conn, f *feed, hasEv
 	verdict := c.feedNotFound.Load()
 	switch {
 	case verdict == nil || time.Until(verdict.Expires) <= 0 || hasEvents && verdict.Value.whyUntrusted == nil:
-		err := conn.vouchQuickly(ctx)
+		err := conn.vouch(ctx)
 		if ctx.Err() != nil {
 			return feeds.Reading[Event]{Err: ctx.Err()}
 		}
@@ -61,8 +61,8 @@ func (c *Client) pollChecking404(ctx context.Context, conn *Conn, f *feed, hasEv
 			}
 		}
 	case time.Until(verdict.RefreshAt) <= 0:
-		c.refreshInBackground(ctx, &c.feedNotFound, 0, func(ctx context.Context, w waiter) (any, error) {
-			return c.storeVerdict(c.vouch(ctx, w, conn.op)), nil
+		c.refreshInBackground(ctx, &c.feedNotFound, 0, func(ctx context.Context, _ waiter) (any, error) {
+			return c.storeVerdict(conn.vouch(ctx)), nil
 		})
 	}
 	return feeds.Reading[Event]{Err: verdict.Value.whyUntrusted, Assumed: verdict.Value.assumed}
