@@ -223,7 +223,7 @@ func TestAnUnconfirmed404DoesNotEndTheWatch(t *testing.T) {
 	run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
 		server.Inject(imdstest.Fault{Path: "instance/id", Effect: imdstest.Hang(), For: time.Minute})
 		server.Inject(imdstest.Fault{Effect: imdstest.Status(404), For: time.Minute})
-		watch := tb.Watch(t, client, nil)
+		watch := tb.Watch(t, client, &imds.WatchOptions{Feeds: []string{gcp.FeedPreempted}})
 		time.Sleep(time.Minute)
 		assert.NoError(t, watch.Final())
 		watch.AwaitAdded(t, 4*time.Second, func() { tb.Must(server.Preempt(0))(t) })
