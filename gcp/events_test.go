@@ -1,6 +1,7 @@
 package gcp_test
 
 import (
+	"errors"
 	"testing"
 	"time"
 
@@ -223,6 +224,10 @@ func TestAnUnconfirmed404DoesNotEndTheWatch(t *testing.T) {
 	run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
 		server.Inject(imdstest.Fault{Path: "instance/id", Effect: imdstest.Hang(), For: time.Minute})
 		server.Inject(imdstest.Fault{Effect: imdstest.Status(404), For: time.Minute})
+		_, err := client.Events(t.Context(), &imds.EventsOptions{Feeds: []string{gcp.FeedPreempted}})
+		assert.ErrorIs(t, err, imds.ErrUnavailable)
+		assert.NotErrorIs(t, err, errors.ErrUnsupported, "that tells a program to stop looking")
+
 		watch := tb.Watch(t, client, &imds.WatchOptions{Feeds: []string{gcp.FeedPreempted}})
 		time.Sleep(time.Minute)
 		assert.NoError(t, watch.Final())
