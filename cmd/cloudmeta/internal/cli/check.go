@@ -15,6 +15,7 @@ import (
 	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/failure"
 	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/term"
 	"github.com/cloudmeta/cloudmeta/imds"
+	"github.com/cloudmeta/cloudmeta/imds/kit"
 )
 
 // The exit codes and limits of node-problem-detector's custom plugins.
@@ -214,7 +215,7 @@ func (a *app) checkMessage(err error) string {
 		"not_detected": "no cloud's metadata service was found",
 	}[f.Kind]
 	verdict, advice := a.clouds.Explain(err)
-	switch status := failure.Status(err); {
+	switch status := kit.Status(err); {
 	case verdict == catalog.VerdictHopLimit && advice.Brief != "":
 		return advice.Brief
 	case catalog.CloudUnknown(err):

@@ -15,6 +15,7 @@ import (
 	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/subtree"
 	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/term"
 	"github.com/cloudmeta/cloudmeta/imds"
+	"github.com/cloudmeta/cloudmeta/imds/kit"
 )
 
 // recursiveTimeout is the default --timeout of get --recursive, which may have many
@@ -109,7 +110,7 @@ func getPath(ctx context.Context, c *imds.Client, text string, literal bool) ([]
 // isRejectedPath reports whether err says that the path is wrong, as opposed to the
 // service being in trouble. Services differ in the status that they give for that.
 func isRejectedPath(err error) bool {
-	status := failure.Status(err)
+	status := kit.Status(err)
 	return errors.Is(err, imds.ErrNotFound) || errors.Is(err, imds.ErrInvalid) ||
 		status >= 300 && status < 500 && !errors.Is(err, imds.ErrUnavailable)
 }

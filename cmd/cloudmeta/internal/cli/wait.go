@@ -16,6 +16,7 @@ import (
 	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/failure"
 	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/term"
 	"github.com/cloudmeta/cloudmeta/imds"
+	"github.com/cloudmeta/cloudmeta/imds/kit"
 )
 
 func (a *app) waitCommand() *cobra.Command {
@@ -210,7 +211,7 @@ func (w *waiter) setProgress(what string, err error) {
 	if isNew {
 		w.notef("waiting for %s: %s", what, reason)
 		// The hint for 410 says to wait, which the user is already doing.
-		if hint := failure.Of(err).Hint; hint != "" && failure.Status(err) != http.StatusGone {
+		if hint := failure.Of(err).Hint; hint != "" && kit.Status(err) != http.StatusGone {
 			w.printLabelled(term.Bold, "hint: ", hint)
 		}
 	}

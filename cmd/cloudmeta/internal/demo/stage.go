@@ -11,10 +11,10 @@ import (
 	"testing/fstest"
 	"time"
 
-	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/failure"
 	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/term"
 	"github.com/cloudmeta/cloudmeta/imds"
 	"github.com/cloudmeta/cloudmeta/imds/imdstest"
+	"github.com/cloudmeta/cloudmeta/imds/kit"
 )
 
 // A stage records the steps of one scene, and cleans up after it.
@@ -119,7 +119,7 @@ func describeUpdate(u imds.Update) string {
 }
 
 func describeError(err error) string {
-	if status := failure.Status(err); status != 0 {
+	if status := kit.Status(err); status != 0 {
 		return fmt.Sprintf("%s, HTTP %d", imds.ErrorKind(err), status)
 	}
 	return imds.ErrorKind(err)

@@ -10,9 +10,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/failure"
 	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/term"
 	"github.com/cloudmeta/cloudmeta/imds"
+	"github.com/cloudmeta/cloudmeta/imds/kit"
 )
 
 // The names of the checks. Each event feed has one too, under the feed's name.
@@ -164,7 +164,7 @@ func (x *exam) checkIdentity(t runningCheck) imds.Instance {
 
 func (x *exam) checkAddresses(t runningCheck) {
 	network, err := x.client.Network(t.ctx)
-	noneListed := errors.Is(err, imds.ErrNotFound) && failure.Status(err) != http.StatusNotFound
+	noneListed := errors.Is(err, imds.ErrNotFound) && kit.Status(err) != http.StatusNotFound
 	switch {
 	case noneListed && x.driveHasAddresses():
 		x.pass(t, "the service lists none, but the config drive does", nil)

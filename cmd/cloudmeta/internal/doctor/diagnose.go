@@ -14,13 +14,14 @@ import (
 	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/failure"
 	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/term"
 	"github.com/cloudmeta/cloudmeta/imds"
+	"github.com/cloudmeta/cloudmeta/imds/kit"
 )
 
 // diagnose explains a check's error, and gives a few words for its row.
 func (x *exam) diagnose(check string, err error, e evidence, took time.Duration) (f *Finding, detail string) {
 	withErrors := slices.DeleteFunc(slices.Clone(e.attempts), func(a imds.Attempt) bool { return a.Err == nil })
 	seen := cmp.Or(describe(withErrors), cause(err))
-	failures, kind, status := e.failures(), imds.ErrorKind(err), failure.Status(err)
+	failures, kind, status := e.failures(), imds.ErrorKind(err), kit.Status(err)
 	refused := fmt.Sprint("refused with HTTP ", status)
 
 	// The client does not retry a refusal or a 404, so either of those is the cause,
@@ -74,7 +75,7 @@ func (x *exam) providersOwn(verdict string, advice imds.Advice, err error, seen 
 	f := x.findingWith(advice, verdict, seen)
 	f.Summary = cmp.Or(f.Summary, sentence(cause(err)))
 	f.Fix = cmp.Or(f.Fix, sentence(failure.Of(err).Hint))
-	f.kind, f.from404 = imds.ErrorKind(err), failure.Status(err) == http.StatusNotFound
+	f.kind, f.from404 = imds.ErrorKind(err), kit.Status(err) == http.StatusNotFound
 	if advice.ByDesign {
 		f.kind = ""
 	}

@@ -74,15 +74,6 @@ func Cause(err error) string {
 	return strings.ReplaceAll(text, "; "+imds.ErrTimeout.Error(), "")
 }
 
-// Status returns the HTTP status behind err, or 0.
-func Status(err error) int {
-	var e *imds.Error
-	if errors.As(err, &e) {
-		return e.Status
-	}
-	return 0
-}
-
 // ExitCode returns the exit code for a kind of failure.
 func ExitCode(kind string) int {
 	switch kind {

@@ -10,8 +10,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/failure"
 	"github.com/cloudmeta/cloudmeta/imds"
+	"github.com/cloudmeta/cloudmeta/imds/kit"
 	"github.com/cloudmeta/cloudmeta/retry"
 )
 
@@ -64,7 +64,7 @@ func (p Prober) Run(ctx context.Context, span time.Duration, each func(Sample)) 
 			return nil // cut short by us, not by the service
 		case kind == "invalid":
 			return s.Err
-		case kind == "throttled" && failure.Status(s.Err) == 0: // the client's rate limit kept it from being sent
+		case kind == "throttled" && kit.Status(s.Err) == 0: // the client's rate limit kept it from being sent
 		default:
 			each(s)
 		}

@@ -16,6 +16,7 @@ import (
 
 	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/failure"
 	"github.com/cloudmeta/cloudmeta/imds"
+	"github.com/cloudmeta/cloudmeta/imds/kit"
 )
 
 // The limits of one Read. The depth also ends a cycle of directories.
@@ -97,7 +98,7 @@ func (w *walk) from(ctx context.Context, start path) (any, error) {
 func (w *walk) askForSubtree(ctx context.Context, start path, root node) (any, error) {
 	n := node{path: start, isDir: len(start) == len(root.path) || strings.HasSuffix(w.Path, "/"), query: root.query}
 	value, err := w.read(ctx, n, nil)
-	if !n.isDir && failure.Status(err) == http.StatusMovedPermanently {
+	if !n.isDir && kit.Status(err) == http.StatusMovedPermanently {
 		n.isDir = true // The client follows no redirect, and this one adds the slash.
 		return w.read(ctx, n, nil)
 	}
