@@ -2,8 +2,8 @@
 // that can be written as JSON.
 //
 // It knows no cloud. A provider's About.Tree says where there is something to read,
-// and what is secret. No other path is walked, so a secret cannot be reached under
-// a second name, such as a dated version of the API.
+// and its About.SecretPaths says what is secret. No other path is walked, so a secret
+// cannot be reached under a second name, such as a dated version of the API.
 package subtree
 
 import (
