@@ -96,11 +96,11 @@ func requiredKey(key string, query url.Values) imds.Request {
 	req := request(key, query)
 	hidden := kit.OnNotFound(ErrHidden, "run the pod with hostNetwork: true, to reach the VM's own metadata server")
 	req.Check = func(r *imds.Response) error { return cmp.Or(hidden(r), checkFlavor(r)) }
-	return kit.RepeatOn(req, http.StatusForbidden, http.StatusNotFound)
+	return repeatOn404(req)
 }
 
-// repeatOn404 is for a key that some servers lack. A 404 for it is
-// asked again, so that a stray one leaves no gap in the result.
+// repeatOn404 asks again after a 404, so that a stray one leaves no gap in a result.
+// It covers a 403 too, because fetch adds no repeat to a request that has one.
 func repeatOn404(req imds.Request) imds.Request {
 	return kit.RepeatOn(req, http.StatusForbidden, http.StatusNotFound)
 }
