@@ -62,20 +62,20 @@ func (c *Client) getCredentials(ctx context.Context, cell *cache.Cell[Credential
 		return Credentials{}, false, c.unsupported(opCredentials)
 	}
 	c.warnOfOverlookedWorkload(ctx)
+	old := cell.Load()
+	if old != nil && !o.due(old) {
+		return old.Value, true, nil
+	}
 	fetch := c.credentialsCall(cell, o)
 	waitForNew := func() (Credentials, bool, error) {
 		credentials, err := typed[Credentials](c.do(ctx, c.newWaiter(ctx), fetch))
 		return credentials, false, err
 	}
-	old := cell.Load()
 	if old == nil {
 		return waitForNew()
 	}
 	life := time.Until(old.Expires)
-	switch {
-	case !o.due(old):
-		return old.Value, true, nil
-	case life <= 0 && !c.provider.CredentialsOutliveExpiry:
+	if life <= 0 && !c.provider.CredentialsOutliveExpiry {
 		return waitForNew()
 	}
 
@@ -131,15 +131,15 @@ func (c *Client) credentialsCall(cell *cache.Cell[Credentials], o CredentialsOpt
 	if o.WaitForIdentity {
 		key += "w" // It must not share a flight that gives up sooner.
 	}
+	read := withNotFoundCheck(func(ctx context.Context, conn *Conn) (Credentials, error) {
+		return c.provider.Credentials(ctx, conn, o)
+	})
 	return call{op: opCredentials, arg: key, class: c.classes.credentials, work: func(ctx context.Context, conn *Conn) (any, error) {
 		if e := cell.Load(); e != nil && !o.due(e) {
 			return e.Value, nil // Another flight ended just before this one began.
 		}
 		conn.retryNoIdentity = o.WaitForIdentity
-		credentials, err := c.provider.Credentials(ctx, conn, o)
-		if errors.Is(err, ErrNotFound) {
-			err = cmp.Or(conn.checkForProxy(ctx), err)
-		}
+		credentials, err := read(ctx, conn)
 		if err == nil {
 			credentials, err = c.scheduleRefresh(credentials)
 		}
