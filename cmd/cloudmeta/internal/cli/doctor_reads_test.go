@@ -175,7 +175,8 @@ func TestDoctorBlamesTheRightThing(t *testing.T) {
 
 func TestDoctorOnUnusualMachines(t *testing.T) {
 	on(t, "Azure China", "azure", func(_ *testing.T, n *node) {
-		n.Update(func(m *imdstest.Machine) { m.Azure.Environment = "AzureChinaCloud" })
+		wrapped := tb.SSHKey[:64] + "\r\n" + tb.SSHKey[64:] + "\r\n" // as Azure writes a key that it generates
+		n.Update(func(m *imdstest.Machine) { m.Azure.Environment, m.SSHKeys = "AzureChinaCloud", []string{wrapped} })
 		n.diagnoses("", "healthy", 0).says("ok credentials", "1 key")
 	})
 	on(t, "empty user data", "openstack", func(_ *testing.T, n *node) {

@@ -136,8 +136,16 @@ func FuzzRead(f *testing.F) {
 
 func FuzzLayout(f *testing.F) {
 	f.Add("/a/b/ /a/c /d/?r=1", "/a/*/x", "/a")
-	f.Fuzz(func(_ *testing.T, tree, secrets, start string) {
+	f.Fuzz(func(t *testing.T, tree, secrets, start string) {
 		get := func(context.Context, string, url.Values) ([]byte, error) { return []byte(`{"x":1}`), nil }
-		_, _ = Read(context.Background(), Request{Get: get, About: imds.About{Tree: strings.Fields(tree), SecretPaths: strings.Fields(secrets)}, Path: start})
+		about := imds.About{Tree: strings.Fields(tree), SecretPaths: strings.Fields(secrets)}
+		result, err := Read(context.Background(), Request{Get: get, About: about, Path: start})
+		if err != nil {
+			require.Zero(t, result, "a failed read returns no part of the subtree")
+			return
+		}
+		require.NotNil(t, result.Value)
+		_, err = json.Marshal(result.Value)
+		require.NoError(t, err)
 	})
 }
