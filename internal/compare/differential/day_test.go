@@ -40,6 +40,11 @@ const (
 	outageEnd   = 17 * time.Hour
 	// recovery is how long our client may leave a failing service alone.
 	recovery = 45 * time.Second
+	// sdkRecovery is how long the AWS SDK's cache may go on with expired keys. After
+	// a failure it waits a random 60 to 90 s. It can fail once more after the outage,
+	// because it has no retry quota left for the 401 that its old token gets.
+	sdkRecovery = 2 * (90*time.Second + askInterval)
+	askInterval = 47 * time.Second
 )
 
 // throughADay calls ask at intervals for 24 hours, with the time since the start.
@@ -54,7 +59,7 @@ func throughADay(t *testing.T, cloud imds.Cloud, pair pairing, ask func(t *testi
 				official, ours := pair(t, fake, client)
 				time.AfterFunc(outageStart, func() { fake.Inject(imdstest.Fault{Effect: outage}) })
 				time.AfterFunc(outageEnd, fake.Heal)
-				for start := time.Now(); time.Since(start) < 24*time.Hour; time.Sleep(47 * time.Second) {
+				for start := time.Now(); time.Since(start) < 24*time.Hour; time.Sleep(askInterval) {
 					ask(t, time.Since(start), official, ours)
 				}
 			})
@@ -109,8 +114,12 @@ func TestAWSCacheKeepsAsMuchLifeAsWithTheSDKsProvider(t *testing.T) {
 	throughADay(t, imds.AWS, cached, func(t *testing.T, at time.Duration, official, ours source) {
 		want, got := must(official()), must(ours())
 		life := time.Until(got.expires)
-		if at < outageStart-time.Minute || at > outageEnd+2*time.Minute {
-			leastOfficial, leastOurs = min(leastOfficial, time.Until(want.expires)), min(leastOurs, life)
+		beforeOutage := at < outageStart-time.Minute
+		if beforeOutage || at > outageEnd+sdkRecovery {
+			leastOfficial = min(leastOfficial, time.Until(want.expires))
+		}
+		if beforeOutage || at > outageEnd {
+			leastOurs = min(leastOurs, life)
 		}
 		require.GreaterOrEqual(t, life, 5*time.Minute, "at %v", at)
 	})
