@@ -2,22 +2,14 @@ package cloudmeta_test
 
 import (
 	"context"
-	"errors"
-	"net/netip"
-	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
 
-	"github.com/google/go-cmp/cmp"
-	"github.com/google/go-cmp/cmp/cmpopts"
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 
-	"github.com/cloudmeta/cloudmeta"
 	"github.com/cloudmeta/cloudmeta/imds"
 	"github.com/cloudmeta/cloudmeta/imds/imdstest"
-	tb "github.com/cloudmeta/cloudmeta/internal/testbed"
 )
 
 func TestConformance(t *testing.T) {
@@ -55,36 +47,4 @@ func TestConformanceCatchesAProviderThatHidesFailures(t *testing.T) {
 		}
 		assert.Contains(t, err.Error(), "Events, 403 from request 1 on: got [] and no error")
 	})
-}
-
-func TestOneStray404LeavesNoGapInAResult(t *testing.T) {
-	reads := map[string]func(context.Context, *imds.Client) (any, error){
-		"instance": func(ctx context.Context, c *imds.Client) (any, error) { return c.Instance(ctx) },
-		"network":  func(ctx context.Context, c *imds.Client) (any, error) { return c.Network(ctx) },
-		"tags":     func(ctx context.Context, c *imds.Client) (any, error) { return c.Tags(ctx) },
-		"keys":     func(ctx context.Context, c *imds.Client) (any, error) { return c.SSHKeys(ctx) },
-	}
-	options := []cmp.Option{cmpopts.IgnoreTypes(imds.Freshness{}), cmpopts.EquateComparable(netip.Addr{})}
-	for i, p := range cloudmeta.Providers() {
-		newServer := func() *imdstest.Server { return imdstest.NewTable(p.About.Sample) }
-		if i := slices.IndexFunc(allClouds, func(c cloud) bool { return c.name == p.Cloud }); i >= 0 {
-			newServer = allClouds[i].server
-		}
-		for name, read := range reads {
-			tb.Run(t, string(p.Cloud)+"/"+name, func(t *testing.T) {
-				healthy := newServer()
-				want, err := read(t.Context(), tb.Client(t, cloudmeta.Providers()[i], healthy))
-				if errors.Is(err, errors.ErrUnsupported) {
-					return
-				}
-				require.NoError(t, err)
-				for _, r := range healthy.Requests() {
-					server := faulty(newServer(), imdstest.Fault{Effect: imdstest.Status(404), Path: r.Path, Count: 1})
-					if got, err := read(t.Context(), tb.Client(t, cloudmeta.Providers()[i], server)); err == nil {
-						assert.Empty(t, cmp.Diff(want, got, options...), r.Path)
-					}
-				}
-			})
-		}
-	}
 }

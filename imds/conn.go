@@ -19,6 +19,7 @@ type Conn struct {
 	flight     *flight.Flight
 
 	silence         *session.SilenceDetector // set while asking for a session token
+	history         *readHistory             // set by withPartwayCheck
 	retryNoIdentity bool                     // set for CredentialsOptions.WaitForIdentity
 	userQuery       *url.Values              // set by Client.GetQuery; a pointer keeps Conn comparable
 }

@@ -20,7 +20,8 @@ type Request struct {
 	Header http.Header
 	Body   []byte
 
-	// AllowEmpty accepts an answer with no body, which is otherwise malformed.
+	// AllowEmpty accepts an answer with no body, which is otherwise malformed. A read of
+	// metadata, as opposed to credentials or events, asks once more before it does so.
 	AllowEmpty bool
 	// Raw accepts any body at all, even a web page.
 	Raw bool

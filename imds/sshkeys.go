@@ -19,7 +19,7 @@ func (c *Client) SSHKeys(ctx context.Context) ([]string, error) {
 	return runUncached(ctx, c, op, func(ctx context.Context) ([]string, error) {
 		var service readFunc[[]string]
 		if c.provider.SSHKeys != nil {
-			service = c.readSSHKeys
+			service = withPartwayCheck(c.readSSHKeys)
 		}
 		local := validated(c.provider.Local.SSHKeys, checkSSHKeys)
 		keys, err := typed[[]string](c.askSources(ctx, c.newWaiter(ctx), c.newSources(op, asWork(service), asWork(local))))

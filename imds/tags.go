@@ -24,7 +24,7 @@ func (c *Client) newTagsCache() *cachedValue[Tags] {
 	return &cachedValue[Tags]{
 		client: c, op: "tags", lifetime: c.options.Cache.Tags, optional: true,
 		freshness: func(t *Tags) *Freshness { return &t.Freshness },
-		service:   withNotFoundCheck(validated(c.provider.Tags, checkTags)),
+		service:   withNotFoundCheck(withPartwayCheck(validated(c.provider.Tags, checkTags))),
 		local:     validated(c.provider.Local.Tags, checkTags),
 	}
 }
