@@ -3,6 +3,7 @@ package cloudmeta_test
 import (
 	"context"
 	"errors"
+	"net/http"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -27,6 +28,11 @@ func TestStrictConformance(t *testing.T) {
 			})
 		})
 	}
+}
+
+// onlyUserData returns a provider with p's session and one read.
+func onlyUserData(p imds.Provider, read func(context.Context, *imds.Conn) ([]byte, error)) imds.Provider {
+	return imds.Provider{Cloud: "flawed", Session: p.Session, Source: imds.Source{UserData: read}}
 }
 
 // Each of these providers passes TestProvider, and must go on passing it.
@@ -55,14 +61,58 @@ func TestOnlyStrictConformanceCatches(t *testing.T) {
 		{
 			name: "a time limit of the provider's own",
 			provider: func(p imds.Provider) imds.Provider {
-				userData := func(ctx context.Context, conn *imds.Conn) ([]byte, error) {
+				return onlyUserData(p, func(ctx context.Context, conn *imds.Conn) ([]byte, error) {
 					ctx, cancel := context.WithTimeout(ctx, 8*time.Second)
 					defer cancel()
 					return p.UserData(ctx, conn)
-				}
-				return imds.Provider{Cloud: "hasty", Session: p.Session, Source: imds.Source{UserData: userData}}
+				})
 			},
 			want: "UserData, a slow service, on a new client",
+		},
+		{
+			name: "a 404 remembered for good",
+			provider: func(p imds.Provider) imds.Provider {
+				var absent error
+				return onlyUserData(p, func(ctx context.Context, conn *imds.Conn) ([]byte, error) {
+					if absent != nil {
+						return nil, absent
+					}
+					data, err := p.UserData(ctx, conn)
+					if errors.Is(err, imds.ErrNotFound) {
+						absent = err
+					}
+					return data, err
+				})
+			},
+			want: "UserData, after a 404 at request 2, on a new client",
+		},
+		{
+			name: "a Date held against the machine's clock",
+			provider: func(p imds.Provider) imds.Provider {
+				return onlyUserData(p, func(ctx context.Context, conn *imds.Conn) ([]byte, error) {
+					return imds.Fetch(ctx, conn, imds.Request{Path: "/latest/user-data"}, func(r *imds.Response) ([]byte, error) {
+						if date, _ := http.ParseTime(r.Header.Get("Date")); time.Since(date).Abs() > time.Minute {
+							return nil, imds.ErrDenied
+						}
+						return r.Bytes()
+					})
+				})
+			},
+			want: "UserData, a clock that is off by 1h0m0s, on a new client",
+		},
+		{
+			name: "more requests when the service is slow",
+			provider: func(p imds.Provider) imds.Provider {
+				return onlyUserData(p, func(ctx context.Context, conn *imds.Conn) ([]byte, error) {
+					start := time.Now()
+					data, err := p.UserData(ctx, conn)
+					for i := 0; i < 10 && err == nil && time.Since(start) > 0; i++ {
+						data, err = p.UserData(ctx, conn)
+					}
+					return data, err
+				})
+			},
+			want: "UserData, a service that answers in turn, on a new client",
 		},
 	} {
 		tb.Run(t, tt.name, func(t *testing.T) {

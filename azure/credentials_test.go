@@ -176,6 +176,12 @@ func TestTheDefaultScopeIsTheOwnCloudsResourceManager(t *testing.T) {
 	}
 }
 
+func TestAnEmulatorWithNoEnvironmentServesEveryCloudsScope(t *testing.T) {
+	run(t, func(t *testing.T, client *imds.Client, _ *imdstest.Server) {
+		tb.Must(client.Credentials(t.Context(), scope("https://management.usgovcloudapi.net/.default")))(t)
+	})
+}
+
 func TestAChosenScopeIsNeverReplaced(t *testing.T) {
 	run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
 		server.Update(func(m *imdstest.Machine) { m.Azure.Environment = "AzureChinaCloud" })

@@ -7,7 +7,7 @@ import (
 	"slices"
 )
 
-// findStandalone returns the candidate whose platform has no machine's service, so
+// findStandalone returns the candidate whose platform has no metadata service, so
 // that probing for one would be useless.
 func findStandalone(candidates []Provider, o Options) (Provider, bool) {
 	i := slices.IndexFunc(candidates, func(p Provider) bool {
@@ -21,7 +21,7 @@ func findStandalone(candidates []Provider, o Options) (Provider, bool) {
 }
 
 // fallBackToWorkload is for when detection has failed with err. If that shows that
-// there is no machine's service to use, and workload credentials were asked for, a
+// there is no metadata service to use, and workload credentials were asked for, a
 // platform's variables are enough.
 func fallBackToWorkload(ctx context.Context, candidates []Provider, o Options, err error) (*Client, error) {
 	noService := errors.Is(err, ErrNotDetected) && !errors.Is(err, ErrUnavailable) || errors.Is(err, ErrDisabled)

@@ -35,10 +35,10 @@ type Workload struct {
 	// Credentials is like Provider.Credentials, but all its requests go to URL. The
 	// URL's path and query are secrets, so a Request's Path is not sent: it is only
 	// what errors and traces show. With no URL, the requests are ordinary ones to
-	// the machine's service.
+	// the metadata service.
 	Credentials func(context.Context, *Conn, CredentialsOptions) (Credentials, error)
 	URL         Secret
-	// Instance, if set, describes the workload where there is no machine's service.
+	// Instance, if set, describes the workload where there is no metadata service.
 	// All its requests go to InstanceURL, in the same way.
 	Instance    func(context.Context, *Conn) (Instance, error)
 	InstanceURL Secret
@@ -58,7 +58,7 @@ type WorkloadHealth struct {
 	// Overlooked is set if Credentials gives the machine's identity only because that
 	// is the default. The client logs a warning then.
 	Overlooked bool
-	// Standalone is set if there is no machine's service beside the platform.
+	// Standalone is set if there is no metadata service beside the platform.
 	Standalone bool
 	// Endpoint is the scheme and host of the platform's endpoint, if it is used.
 	Endpoint string
@@ -91,7 +91,7 @@ func planWorkload(p Provider, o Options) (WorkloadHealth, error) {
 	return plan, err
 }
 
-// newStandalone returns the client for a platform that has no machine's service.
+// newStandalone returns the client for a platform that has no metadata service.
 func newStandalone(p Provider, o Options) *Client {
 	w := p.Workload
 	platform := Provider{Cloud: p.Cloud, Rate: p.Rate}

@@ -157,7 +157,7 @@ func (a *aws) build(s *Server) files {
 	if m.AWS.ZoneID != "" {
 		f.put(awsMeta+"placement/availability-zone-id", m.AWS.ZoneID)
 	}
-	f.putUserData(m)
+	f.put("/user-data", string(m.UserData))
 
 	if !m.AWS.TagsHidden {
 		f[awsMeta+"tags/instance/"] = strings.Join(slices.Sorted(maps.Keys(m.Tags)), "\n")
@@ -181,12 +181,6 @@ func (a *aws) build(s *Server) files {
 	a.putIdentityDocument(f, m)
 	f.putAWSEvents(s)
 	return f
-}
-
-func (f files) putUserData(m *Machine) {
-	if len(m.UserData) > 0 {
-		f["/user-data"] = string(m.UserData)
-	}
 }
 
 func (f files) putKeys(keys []string) {
@@ -242,7 +236,7 @@ func (f files) putInterfaces(m *Machine) {
 }
 
 // putIdentityCredentials adds the keys that every instance has, with or without a
-// role. They carry no permissions.
+// role. They carry no permissions, and the emulator never renews them.
 func (a *aws) putIdentityCredentials(f files, s *Server) {
 	const dir = awsMeta + "identity-credentials/ec2/"
 	launched := s.serviceTime(a.launched)

@@ -9,10 +9,10 @@ import (
 )
 
 // NewECS returns the agent of an ECS task on EC2, which serves the task's role and
-// its metadata. [Machine.Secret] is the ID in the credentials' path.
+// its /task metadata. [Machine.Secret] is the ID in the credentials' path.
 func NewECS() *Server { return newServer(&ecs{launchType: "EC2"}, sampleTask()) }
 
-// NewFargate is [NewECS] for a task on Fargate, which has no machine's service.
+// NewFargate is [NewECS] for a task on Fargate, which has no metadata service.
 func NewFargate() *Server { return newServer(&ecs{launchType: "FARGATE"}, sampleTask()) }
 
 // NewPodIdentity returns the EKS Pod Identity agent. [Machine.Secret] is the token
@@ -29,7 +29,7 @@ func sampleTask() Machine {
 	}
 }
 
-// containerKeys names its keys apart from an instance's, so that a test can tell
+// containerKeys returns keys that differ from an instance's, so that a test can tell
 // whose it got.
 func containerKeys(s *Server) object {
 	cred := s.credential(s.machine.Identities[0].Name, 6*time.Hour)
@@ -51,7 +51,8 @@ const (
 type ecs struct {
 	jsonService
 	launchType string
-	drained    time.Time // when the rate limit's bucket will be full again
+	// Credentials and metadata each have a token bucket. These say when it will be full again.
+	credentialsFullAt, metadataFullAt time.Time
 }
 
 func (e *ecs) env(m *Machine, base string) map[string]string {
@@ -71,11 +72,15 @@ func (e *ecs) env(m *Machine, base string) map[string]string {
 
 func (e *ecs) admit(c *call) bool {
 	const cost = time.Second / ecsRate
-	debt := max(e.drained.Sub(c.Time), 0) + cost
+	fullAt := &e.metadataFullAt
+	if strings.HasPrefix(c.Path, ecsCredentials) {
+		fullAt = &e.credentialsFullAt
+	}
+	debt := max(fullAt.Sub(c.Time), 0) + cost
 	if debt > ecsBurst*cost {
 		return false
 	}
-	e.drained = c.Time.Add(debt)
+	*fullAt = c.Time.Add(debt)
 	return true
 }
 
@@ -148,6 +153,8 @@ func (p podIdentity) serve(c *call) (reply, error) {
 	switch token := c.Header.Get("Authorization"); {
 	case c.Path != "/v1/credentials":
 		return p.failure(c, http.StatusNotFound), nil
+	case c.Method != http.MethodGet:
+		return p.failure(c, http.StatusMethodNotAllowed), nil
 	case token == "":
 		return plainText(http.StatusBadRequest, "Service account token cannot be empty"), nil
 	case token != m.Secret:

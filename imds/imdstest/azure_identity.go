@@ -54,14 +54,14 @@ func (a *azure) token(c *call) reply {
 func azureEnvironment(m *Machine) string { return cmp.Or(m.Azure.Environment, "AzurePublicCloud") }
 
 // isOtherCloudsManager reports whether resource is the Resource Manager of an Azure
-// cloud that the machine is not in.
+// cloud other than the one that the machine's settings name, if they name one.
 func isOtherCloudsManager(m *Machine, resource string) bool {
 	owner := map[string]string{
 		"https://management.azure.com":         "AzurePublicCloud",
 		"https://management.chinacloudapi.cn":  "AzureChinaCloud",
 		"https://management.usgovcloudapi.net": "AzureUSGovernmentCloud",
 	}[strings.TrimSuffix(resource, "/")]
-	return owner != "" && !strings.EqualFold(owner, azureEnvironment(m))
+	return owner != "" && m.Azure.Environment != "" && !strings.EqualFold(owner, m.Azure.Environment)
 }
 
 // chooseAzureIdentity returns the identity that a request asks for and the query

@@ -121,7 +121,7 @@ func (a appService) serve(c *call) (reply, error) {
 type azureML struct{ azurePlatform }
 
 func (azureML) env(m *Machine, base string) map[string]string {
-	clientID := "clientid" // the very word, on a compute with no identity
+	clientID := "clientid" // Azure ML sets this literal text on a compute with no identity.
 	if len(m.Identities) > 0 {
 		clientID = m.Identities[0].ClientID
 	}
@@ -139,7 +139,7 @@ func (a azureML) serve(c *call) (reply, error) {
 		return a.failure(c, http.StatusUnauthorized), nil
 	case c.Query.Get("api-version") != "2017-09-01" || c.Query.Get("resource") == "":
 		return a.failure(c, http.StatusBadRequest), nil
-	case len(holder) != 36:
+	case len(holder) != 36 || strings.Count(holder, "-") != 4: // not a GUID
 		holder = "user"
 	case !found:
 		return a.reject(c, http.StatusBadRequest, "Identity not found"), nil

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"reflect"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -24,7 +25,8 @@ import (
 //   - a watch must report an outage, keep its events, and recover.
 //
 // Setup is called for each check. It must return a new provider and a new server
-// that holds the same data each time, with an event pending if there can be any.
+// that holds the same data each time, with an event pending if there can be any. If
+// all its SSH keys are made-up text, which a client refuses, that read is not checked.
 //
 // The checks wait for hours, so call TestProvider inside testing/synctest.Test,
 // which also catches a leaked goroutine. [TestProviderStrict] checks more.
@@ -203,7 +205,7 @@ func (c *checker) baseline(r read) (want baseline, ok bool) {
 		want, ok = baseline{got, len(requests), int(forSession.Load())}, err == nil
 		switch {
 		case errors.Is(err, errors.ErrUnsupported): // a provider may lack any read
-		case !c.strict && r.name == "SSHKeys" && errors.Is(err, imds.ErrMalformed): // made-up keys
+		case !c.strict && isForMadeUpKeys(err):
 		case err != nil:
 			c.failf("%s, with no fault: %w", r.name, err)
 		case slices.ContainsFunc(requests, func(r Request) bool { return r.RateLimited }):
@@ -211,6 +213,11 @@ func (c *checker) baseline(r read) (want baseline, ok bool) {
 		}
 	})
 	return want, ok
+}
+
+// isForMadeUpKeys reports whether the client refused the keys that a provider read well.
+func isForMadeUpKeys(err error) bool {
+	return errors.Is(err, imds.ErrMalformed) && strings.Contains(err.Error(), "none of the machine's SSH keys is valid")
 }
 
 func (c *checker) checkFault(r read, want baseline, fc faultCase) {

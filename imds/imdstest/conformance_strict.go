@@ -12,10 +12,9 @@ import (
 	"github.com/cloudmeta/cloudmeta/imds"
 )
 
-// TestProviderStrict makes the checks of [TestProvider], and then these, each on
-// a new client and on one that has been running:
+// TestProviderStrict makes the checks of [TestProvider], and requires real SSH keys.
+// Then it makes these checks, each on a new client and on one that has been running:
 //
-//   - the SSH keys must be valid, and not made-up text;
 //   - a passing 404 must be forgotten, and must not end a watch or remove an event;
 //   - a lasting 404 must not pass for an empty value, or for "no events";
 //   - a service that takes 6 s over every reply must still give new values;
@@ -225,7 +224,7 @@ func newBlockedLogger() *blockedLogger {
 	return &blockedLogger{Handler: slog.DiscardHandler, blocking: make(chan struct{}), released: make(chan struct{})}
 }
 
-// block makes every record wait for release. It calls that itself in the end, so
+// block makes every record wait for release. A timer releases them in the end, so
 // that a client which is stuck fails its check and does not hang the test.
 func (l *blockedLogger) block() (release func()) {
 	close(l.blocking)

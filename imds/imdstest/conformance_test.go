@@ -10,15 +10,28 @@ import (
 	"github.com/cloudmeta/cloudmeta/imds"
 )
 
+func readRoot(ctx context.Context, conn *imds.Conn) ([]byte, error) {
+	return imds.Fetch(ctx, conn, imds.Request{Path: "/"}, (*imds.Response).Bytes)
+}
+
+func setupOf(source imds.Source) func() (imds.Provider, *Server) {
+	return func() (imds.Provider, *Server) { return imds.Provider{Cloud: "small", Source: source}, hello() }
+}
+
 func TestAProviderMayLackAnyRead(t *testing.T) {
-	userData := func(ctx context.Context, conn *imds.Conn) ([]byte, error) {
-		return imds.Fetch(ctx, conn, imds.Request{Path: "/"}, func(r *imds.Response) ([]byte, error) { return r.Body, nil })
-	}
-	check := func(source imds.Source) error {
-		return TestProvider(func() (imds.Provider, *Server) { return imds.Provider{Cloud: "small", Source: source}, hello() })
+	synctest.Test(t, func(t *testing.T) {
+		assert.NoError(t, TestProvider(setupOf(imds.Source{UserData: readRoot})))
+		assert.ErrorContains(t, TestProvider(setupOf(imds.Source{})), "supports none of the reads")
+	})
+}
+
+func TestOnlyMadeUpKeysExcuseAFailedReadOfKeys(t *testing.T) {
+	giving := func(keys []string, err error) func() (imds.Provider, *Server) {
+		return setupOf(imds.Source{UserData: readRoot, SSHKeys: func(context.Context, *imds.Conn) ([]string, error) { return keys, err }})
 	}
 	synctest.Test(t, func(t *testing.T) {
-		assert.NoError(t, check(imds.Source{UserData: userData}))
-		assert.ErrorContains(t, check(imds.Source{}), "supports none of the reads")
+		assert.NoError(t, TestProvider(giving([]string{"key-1"}, nil)))
+		assert.ErrorContains(t, TestProviderStrict(giving([]string{"key-1"}, nil)), "SSHKeys, with no fault")
+		assert.ErrorContains(t, TestProvider(giving(nil, imds.ErrMalformed)), "SSHKeys, with no fault")
 	})
 }

@@ -58,10 +58,10 @@ type credentials struct {
 }
 
 // credential returns the cached credential for key, or a new one if that is about
-// to expire. The lifetime is usual unless the machine sets one.
-func (s *Server) credential(key string, usual time.Duration) credential {
+// to expire. The machine's CredentialLifetime, if set, replaces defaultLifetime.
+func (s *Server) credential(key string, defaultLifetime time.Duration) credential {
 	now := time.Now()
-	lifetime := cmp.Or(s.machine.CredentialLifetime, usual)
+	lifetime := cmp.Or(s.machine.CredentialLifetime, defaultLifetime)
 	cache := &s.credentials
 	if old := cache.issued[key]; old != nil {
 		left := old.expires.Sub(now)

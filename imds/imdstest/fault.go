@@ -169,11 +169,12 @@ func (s *Server) Inject(f Fault) (remove func()) {
 	}
 }
 
-// Heal removes all faults. Requests that are already hung stay hung.
+// Heal removes all faults, and any backlog of a [Queue]. Requests that are already
+// hung stay hung.
 func (s *Server) Heal() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.faults = nil
+	s.faults, s.queueEnds = nil, time.Time{}
 	s.syncSocket()
 }
 

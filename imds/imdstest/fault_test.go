@@ -134,3 +134,13 @@ func TestHeldLongPollLeavesTheQueue(t *testing.T) {
 		(<-held).says("TRUE").after(2 * time.Second)
 	})
 }
+
+func TestHealEmptiesTheQueue(t *testing.T) {
+	inBubble(t, hello, func(_ *testing.T, s *Server, g guest) {
+		s.Inject(Fault{Effect: Queue(time.Hour)})
+		g.within(time.Second).get("/")
+		s.Heal()
+		s.Inject(Fault{Effect: Queue(time.Second)})
+		g.get("/").says("hello!").after(time.Second)
+	})
+}

@@ -19,6 +19,9 @@ const (
 func (*gcp) preemption() string { return string(gcpPreempted) }
 
 func (g *gcp) accept(s *Server, e *event) error {
+	if g.serverless != "" {
+		return errNoEvents
+	}
 	var notice time.Duration
 	switch e.Code {
 	case string(gcpPreempted):

@@ -44,11 +44,12 @@ func (g *gcp) token(c *call, email string) reply {
 		return g.failure(c, http.StatusBadRequest)
 	}
 	key := email
-	if enforce || m.GCP.WorkloadIdentity || strings.EqualFold(m.Tags["enable-access-token-enforce-scopes"], "true") {
+	isWorkload := m.GCP.WorkloadIdentity || g.serverless != ""
+	if enforce || isWorkload || strings.EqualFold(m.Tags["enable-access-token-enforce-scopes"], "true") {
 		key += c.Query.Get("scopes")
 		for scope := range strings.SplitSeq(c.Query.Get("scopes"), ",") {
-			// A pod's token is not limited by the scopes of its node.
-			if scope != "" && !m.GCP.WorkloadIdentity && !slices.Contains(gcpScopes(m), scope) {
+			// Only a VM's token is limited by access scopes.
+			if scope != "" && !isWorkload && !slices.Contains(gcpScopes(m), scope) {
 				return g.failure(c, http.StatusBadRequest)
 			}
 		}

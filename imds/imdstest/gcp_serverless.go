@@ -37,7 +37,7 @@ func (g *gcp) env(m *Machine, base string) map[string]string {
 	return env
 }
 
-// makeServerless turns the keys that all platforms have into a serverless one's.
+// makeServerless adds the region, and removes the keys that a serverless platform lacks.
 func (g *gcp) makeServerless(m *Machine, instance keys) {
 	instance["region"] = fmt.Sprintf("projects/%d/regions/%s", m.GCP.ProjectNumber, m.Region)
 	delete(instance, "hostname")

@@ -35,7 +35,7 @@ type Machine struct {
 	Identities []Identity
 
 	// Secret is what a container or serverless platform's endpoint asks for in return
-	// for credentials. A machine's service has none.
+	// for credentials. A VM's metadata service has none.
 	Secret string
 
 	// CredentialLifetime is how long a new credential lasts. Zero means 6 hours
@@ -101,8 +101,8 @@ type AzureSettings struct {
 	ScaleSet      string // empty outside a scale set
 	FaultDomain   int
 
-	// Environment is azEnvironment, such as "AzureChinaCloud". Empty means the
-	// public cloud. A token for another cloud's Resource Manager is refused.
+	// Environment is azEnvironment, such as "AzureChinaCloud". If it is set, a token
+	// for another cloud's Resource Manager is refused. Empty shows the public cloud.
 	Environment string
 
 	// StandardPublicIP moves the public addresses from the instance document to

@@ -245,6 +245,6 @@ func novaEC2(s *Server) files {
 		f[awsMeta+name] = text
 	}
 	f.putKeys(m.SSHKeys)
-	f.putUserData(m)
+	f.put("/user-data", string(m.UserData))
 	return f
 }

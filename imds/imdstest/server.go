@@ -1,5 +1,7 @@
 // Package imdstest emulates the instance metadata services of AWS, Azure, GCP
 // and OpenStack, with scripted faults, for testing the programs that read them.
+// It also emulates container and serverless platforms, such as ECS and Cloud Run,
+// and any other cloud from a table of paths.
 //
 // A [Server] describes one [Machine]. Reach it in memory, as an
 // [http.RoundTripper], or over a loopback socket with [Server.Listen]. Then
@@ -21,8 +23,8 @@ import (
 	"time"
 )
 
-// A Server is one machine's metadata service. Make one with [NewAWS],
-// [NewAzure], [NewGCP], [NewOpenStack] or [Wrap]. It is safe for concurrent use.
+// A Server is one machine's metadata service. Make one with a constructor such
+// as [NewAWS], [NewECS] or [NewTable], or with [Wrap]. It is safe for concurrent use.
 type Server struct {
 	service service
 

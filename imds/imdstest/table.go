@@ -17,7 +17,7 @@ import (
 //
 // [Server.Publish] takes the name of one of the sample's Events as its Code, and
 // gives two minutes' notice by default. [Server.Preempt] publishes "preempt". A
-// path holds one event at a time.
+// path holds one event at a time. The sample's functions must not use the Server.
 //
 // The sample's Credentials last six hours, or [Machine.CredentialLifetime], and are
 // replaced shortly before they expire, or by [Server.RotateCredentials].

@@ -68,7 +68,7 @@ func (w Watch) connectAndHandle(ctx context.Context) (hasFeeds bool, _ error) {
 	}
 	defer client.Close()
 	if client.Health().Workload.Standalone {
-		// Detection may have settled for a platform because the machine's service is not up yet.
+		// Detection may have settled for a platform because the metadata service is not up yet.
 		return false, imds.ErrNotDetected
 	}
 	// The job has ended by then, so closing the client spares it the handler's last read.

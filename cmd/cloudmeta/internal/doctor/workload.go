@@ -12,14 +12,14 @@ import (
 	"github.com/cloudmeta/cloudmeta/imds"
 )
 
-// withoutMachine returns p as detection uses it when it finds no machine's service.
+// withoutMachine returns p as detection uses it when it finds no metadata service.
 func withoutMachine(p imds.Provider) imds.Provider {
 	standalone := *p.Workload
 	standalone.Standalone, p.Workload = true, &standalone
 	return p
 }
 
-// leaveToWorkload takes from x.provider the reads that the machine's service does not
+// leaveToWorkload takes from x.provider the reads that the metadata service does not
 // answer here, so that only checkWorkload tries them.
 func (x *exam) leaveToWorkload() {
 	x.workload = x.client.Health().Workload
@@ -75,10 +75,10 @@ func (x *exam) readWorkloadCredentials(ctx context.Context) (detail string, warn
 }
 
 // checkPlatform runs one read of the platform's endpoint. Its failures get a verdict
-// of their own, because the advice for the machine's service would mislead.
+// of their own, because the advice for the metadata service would mislead.
 func (x *exam) checkPlatform(ctx context.Context, name string, read func(context.Context) (detail string, warning *Finding, _ error)) {
 	t := x.begin(ctx, name)
-	t.recorder.onConnect = nil // The connect check is about the machine's service.
+	t.recorder.onConnect = nil // The connect check is about the metadata service.
 	detail, warning, err := read(t.ctx)
 	if err == nil {
 		x.pass(t, detail, warning)
