@@ -43,8 +43,9 @@ func (i *Interruption) Unwrap() error { return context.Canceled }
 //
 // It returns at once, and detects the cloud in the background, through any outage.
 // On a cloud without events it does nothing. Where there is no cloud, it does nothing
-// but look again every minute. If events should be there and cannot be read, as in
-// some pods, or if an option is wrong, it logs a warning and the context lives on.
+// but look again every minute, or every 5 s if a service refused its probes. If events
+// should be there and cannot be read, as in some pods, or if an option is wrong, it
+// logs a warning and the context lives on.
 //
 // Calling stop cancels the context, and waits for the background work to end.
 func NotifyContext(parent context.Context, opts *NotifyOptions) (ctx context.Context, stop context.CancelFunc) {

@@ -123,6 +123,21 @@ func TestNotifyContextLooksAgainWhereThereIsNoCloud(t *testing.T) {
 	})
 }
 
+func TestARefusalDuringDetectionDelaysANoticeOnlyBriefly(t *testing.T) {
+	for cloud, newServer := range serversWithEvents {
+		for _, status := range []int{http.StatusForbidden, http.StatusNotFound} {
+			tb.Run(t, fmt.Sprint(cloud, " ", status), func(t *testing.T) {
+				const refusal = 20 * time.Second
+				server := faulty(newServer(), imdstest.Fault{Effect: imdstest.Proxy(status), For: refusal})
+				ctx, _ := notify(t, server, cloudmeta.NotifyOptions{})
+				time.Sleep(refusal)
+				tb.Must(server.Preempt(30 * time.Second))(t)
+				tb.Equal(t, awaitInterruption(ctx, t, 8*time.Second).Kind, imds.KindPreempt)
+			})
+		}
+	}
+}
+
 func TestNotifyContextDoesNothingWhereNoEventCanCome(t *testing.T) {
 	for name, provider := range map[string]string{"a cloud without events": "", "disabled": "none"} {
 		t.Setenv("CLOUDMETA_PROVIDER", provider)

@@ -10,12 +10,16 @@ import (
 
 	"github.com/cloudmeta/cloudmeta/handler"
 	"github.com/cloudmeta/cloudmeta/imds"
+	"github.com/cloudmeta/cloudmeta/imds/kit"
 )
 
 const (
 	// lookAgainAfter is the pause after finding no cloud. A machine that is early in
 	// its boot looks like a laptop.
 	lookAgainAfter = time.Minute
+	// lookSoonAfter is the pause if a service did answer, and refused every probe. That
+	// may be a cloud's service in passing trouble, or a sidecar that is still starting.
+	lookSoonAfter = 5 * time.Second
 	// warnAfter is how long events may be unknown before the user is told.
 	warnAfter = 10 * time.Second
 )
@@ -38,9 +42,12 @@ func (w Watch) Run(ctx context.Context) {
 	warned := false
 	for {
 		hasFeeds, err := w.connectAndHandle(ctx)
+		pause := lookAgainAfter
 		switch {
 		case ctx.Err() != nil:
 			return
+		case errors.Is(err, imds.ErrNotDetected) && kit.Status(err) != 0:
+			pause = lookSoonAfter
 		case errors.Is(err, imds.ErrNotDetected):
 		case errors.Is(err, imds.ErrDisabled): // One cloud may be disabled, and another not yet up.
 		case errors.Is(err, errors.ErrUnsupported) && !hasFeeds:
@@ -50,7 +57,7 @@ func (w Watch) Run(ctx context.Context) {
 			go w.warn(err)
 		}
 		select {
-		case <-time.After(lookAgainAfter):
+		case <-time.After(pause):
 		case <-ctx.Done():
 			return
 		}
