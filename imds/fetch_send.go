@@ -59,7 +59,7 @@ func (f *fetch) send(ctx context.Context, req *Request, token *session.Token) (a
 
 	if resp.Status != 0 && ctx.Err() == nil && !challenged {
 		f.recordAnswer(resp, err)
-		f.conn.addToHistory(req, resp, err)
+		f.conn.addToHistory(f.request.Load(), resp, err) // Req may answer a challenge, and cannot be sent again.
 	}
 	if err == nil && token != nil && token.Value == "" {
 		c.noteTokenlessRead(ctx)
