@@ -30,7 +30,9 @@ func TestAHedgeDoesNotUseAnotherDeadConnection(t *testing.T) {
 			}
 			<-allOpen
 		case !r.Context().Value(bornAfterFlush{}).(bool):
-			onDead.Add(1)
+			if r.URL.Path == "/" { // A late hedge of an earlier request does not count.
+				onDead.Add(1)
+			}
 			<-r.Context().Done()
 		}
 	}))

@@ -64,7 +64,7 @@ func (o output) until(text string) string {
 			return o.Text()
 		}
 	}
-	o.t.Fatalf("the output ended without %q:\n%s", text, strings.Join(seen, "\n"))
+	o.t.Fatalf("the output ended without %q (error: %v):\n%s", text, o.Err(), strings.Join(seen, "\n"))
 	return ""
 }
 

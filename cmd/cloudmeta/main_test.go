@@ -72,9 +72,6 @@ func TestEmulateServesAnotherProcess(t *testing.T) {
 }
 
 func TestDoctorOverSockets(t *testing.T) {
-	gone := imdstest.NewGCP()
-	refusing := listen(t, gone)
-	gone.Close()
 	limited := imdstest.NewAWS()
 	limited.Inject(imdstest.Fault{Effect: imdstest.HopLimit()})
 	for _, tt := range []struct {
@@ -83,7 +80,7 @@ func TestDoctorOverSockets(t *testing.T) {
 		wantVerdict           string // not checked if healthy, since a busy machine can add a warning
 	}{
 		{name: "healthy", endpoint: listen(t, imdstest.NewGCP()), cloud: "gcp", wantHealthy: true},
-		{name: "closed port", endpoint: refusing, cloud: "aws", wantVerdict: "connection_refused"},
+		{name: "closed port", endpoint: nowhere, cloud: "aws", wantVerdict: "connection_refused"},
 		{name: "hop limit", endpoint: listen(t, limited), cloud: "aws", wantVerdict: "hop_limit"},
 	} {
 		t.Run(tt.name, func(t *testing.T) {

@@ -45,7 +45,8 @@ func onTerminal(t *testing.T, endpoint, script string) console {
 	}))
 	require.NoError(t, master.SetReadDeadline(time.Now().Add(40*time.Second)))
 	slave := tb.Must(os.OpenFile(fmt.Sprint("/dev/pts/", number), os.O_RDWR|syscall.O_NOCTTY, 0))(t)
-	defer slave.Close()
+	// If the shell's exit closed the last copy, a read could get EIO ahead of its last output.
+	t.Cleanup(func() { _ = slave.Close() })
 
 	shell := command(t, "sh", endpoint, "-c", script)
 	shell.Dir = t.TempDir()

@@ -218,7 +218,10 @@ func TestAScriptCanKeepSIGTERMFromItsStep(t *testing.T) {
 		t.Skip("setsid is Linux's")
 	}
 	t.Parallel()
-	cmd := watchExec(t, preempted(t), `trap : TERM; setsid -w sh -c 'echo > ready; sleep 1; echo > drained'`)
+	cmd := watchExec(t, preempted(t), `trap : TERM
+		(trap 'echo > signalled; exit' TERM; echo > listening; until_file never) &
+		until_file listening
+		setsid -w sh -c '`+untilFile+`echo > ready; until_file signalled; echo > drained'`)
 	launch(t, cmd)
 	awaitFile(t, cmd, "ready", "\n")
 	send(t, cmd, syscall.SIGTERM)

@@ -367,6 +367,7 @@ func TestLatePodGetsTheEventsNewTime(t *testing.T) {
 	id := r.publish("Reboot", time.Minute)
 	r.awaitEvent("Drained")
 	later := time.Now().Add(9 * time.Minute)
+	r.awaitCondition("True Reboot")
 	before := r.getNode().Status.Conditions
 	_, err := r.cloud.Publish(imdstest.Event{ID: id, Code: "Reboot", NotBefore: later})
 	require.NoError(t, err)

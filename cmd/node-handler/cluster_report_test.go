@@ -68,11 +68,14 @@ func TestIdleHandlerSendsNothing(t *testing.T) {
 	r.start()
 	r.awaitCondition("False NoEvents")
 	r.awaitLog("msg=restored")
-	time.Sleep(time.Second)
-	sent := r.link.Sent()
-	time.Sleep(2 * aWhile)
+	sentIn := func(d time.Duration) int64 {
+		before := r.link.Sent()
+		time.Sleep(d)
+		return r.link.Sent() - before
+	}
+	awaitValue(r, 0, func() int64 { return sentIn(time.Second) }) // The requests of its start have ended.
 	// This leaves room for an HTTP/2 ping, and not for a request.
-	assert.Less(t, r.link.Sent()-sent, int64(50))
+	assert.Less(t, sentIn(2*aWhile), int64(50))
 
 	r.kubectl("patch", "node", r.node.Name, "--subresource=status", "--type=merge", `--patch={"status":{"conditions":null}}`)
 	r.awaitCondition("False NoEvents")

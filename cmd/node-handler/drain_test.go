@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"log/slog"
 	"net/http"
@@ -55,8 +56,20 @@ func TestNodeIsEmptyOnlyByAListAfterTheCordon(t *testing.T) {
 
 func TestSlowServerIsCutOffOnlyOnce(t *testing.T) {
 	t.Parallel()
-	s := emptyNode(t, nil, func() { time.Sleep(listWait + time.Second) }).newSweep(handler.Notice{})
-	_, err := s.listOrReconnect(t.Context(), fromCache)
+	var lists atomic.Int64
+	cutOff := make(chan struct{})
+	s := emptyNode(t, nil, func() {
+		if lists.Add(1) == 1 {
+			<-cutOff
+		} else {
+			time.Sleep(listWait + time.Second)
+		}
+	}).newSweep(handler.Notice{})
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	_, err := s.listOrReconnect(ctx, fromCache)
+	close(cutOff)
+	require.NoError(t, ctx.Err(), "the list was never cut off")
 	require.Error(t, err)
 	_, err = s.listOrReconnect(t.Context(), fromCache)
 	assert.NoError(t, err)

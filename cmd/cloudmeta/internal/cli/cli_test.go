@@ -231,8 +231,10 @@ func TestInterruption(t *testing.T) {
 			"check events":    2,
 			"check reachable": 2,
 		} {
-			n.signalAfter(time.Second)
-			n.run(line).exits(code).within(time.Second).omits("canceled", "Verdict", "UNEXPECTED")
+			// It is between two polls. Just after one, a handler's last read may wait for the rate limit.
+			const signalAt = 1300 * time.Millisecond
+			n.signalAfter(signalAt)
+			n.run(line).exits(code).within(signalAt).omits("canceled", "Verdict", "UNEXPECTED")
 		}
 	})
 	on(t, "closed pipe", "aws", func(_ *testing.T, n *node) {
