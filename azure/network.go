@@ -57,6 +57,14 @@ func (p *provider) network(ctx context.Context, conn *imds.Conn, found func(imds
 		}
 		return check(r)
 	}
+	// The usual 404 says that there is no load balancer. Any other may be a stray one.
+	again := req
+	req.Instead = func(r *imds.Response) *imds.Request {
+		if r.Status != http.StatusNotFound || strings.Contains(strings.ToLower(string(r.Body)), "load balancer") {
+			return nil
+		}
+		return &again
+	}
 	public, err := imds.Fetch(ctx, conn, req, parseLoadBalancer)
 	if err != nil && !errors.Is(err, imds.ErrNotFound) {
 		return err

@@ -104,7 +104,7 @@ func notDetected(ctx context.Context, candidates []*candidate, unknown bool, exc
 			continue
 		}
 		failure := c.client.wrapError("", cmp.Or(c.err, ErrTimeout))
-		e.Hint, e.Status = cmp.Or(c.client.endpointHint(failure), e.Hint), cmp.Or(e.Status, failure.Status)
+		e.Hint = cmp.Or(c.client.endpointHint(failure), e.Hint)
 		failure.Path, failure.Hint, failure.Attempts = "", "", 0
 		failures = append(failures, failure.Error())
 	}

@@ -13,6 +13,10 @@ import (
 // a path that always exists. If that is a 404 too, the first 404 is a failure. If the
 // path is only broken or slow, the first 404 is believed.
 
+// vouchTimeout is how long a read or a poll waits for Vouch, unless the service is slow
+// all round. It is short because a feed's next poll must not be late.
+const vouchTimeout = 500 * time.Millisecond
+
 // vouchRepeatAfter is how soon a watch repeats Vouch's request when the budget is empty.
 const vouchRepeatAfter = 3 * time.Second
 
@@ -51,16 +55,10 @@ func everythingHidden(notFound error) error {
 // vouch calls Provider.Vouch, and waits for it only briefly.
 func (conn *Conn) vouch(ctx context.Context) error {
 	c := conn.client
-	ctx, cancel := context.WithTimeout(ctx, conn.checkTimeLimit())
+	ctx, cancel := context.WithTimeout(ctx, max(vouchTimeout, 2*c.usualLatency(conn.class)))
 	defer cancel()
 	_, err := c.do(ctx, waiter{}, call{op: conn.op, class: c.classes.vouch, work: func(ctx context.Context, conn *Conn) (any, error) {
 		return nil, c.provider.Vouch(ctx, conn)
 	}})
 	return err
-}
-
-// checkTimeLimit returns how long a read or a poll waits for the check of a 404. Unless
-// the service is slow all round, it is short, because a feed's next poll must not be late.
-func (conn *Conn) checkTimeLimit() time.Duration {
-	return max(500*time.Millisecond, 2*conn.client.usualLatency(conn.class))
 }

@@ -20,8 +20,7 @@ type Request struct {
 	Header http.Header
 	Body   []byte
 
-	// AllowEmpty accepts an answer with no body, which is otherwise malformed. A read of
-	// metadata, as opposed to credentials or events, asks once more before it does so.
+	// AllowEmpty accepts an answer with no body, which is otherwise malformed.
 	AllowEmpty bool
 	// Raw accepts any body at all, even a web page.
 	Raw bool
