@@ -43,9 +43,9 @@ func (i *Interruption) Unwrap() error { return context.Canceled }
 //
 // It returns at once, and detects the cloud in the background, through any outage.
 // On a cloud without events it does nothing. Where there is no cloud, it does nothing
-// but look again every minute, or every 5 s if a service refused its probes. If events
-// should be there and cannot be read, as in some pods, or if an option is wrong, it
-// logs a warning and the context lives on.
+// but look again every minute, or at first more often if something answers its probes.
+// If events should be there and cannot be read, as in some pods, or if an option is
+// wrong, it logs a warning and the context lives on.
 //
 // Calling stop cancels the context, and waits for the background work to end.
 func NotifyContext(parent context.Context, opts *NotifyOptions) (ctx context.Context, stop context.CancelFunc) {
@@ -53,10 +53,10 @@ func NotifyContext(parent context.Context, opts *NotifyOptions) (ctx context.Con
 	if opts != nil {
 		o = *opts
 	}
-	o.Client.WaitForCloud = true
 	ctx, cancel := context.WithCancelCause(parent)
 	watch := background.Watch{
-		Connect: func(ctx context.Context) (*imds.Client, error) { return Detect(ctx, &o.Client) },
+		Connect: Detect,
+		Client:  o.Client,
 		Options: handler.Options{Kinds: o.Kinds, Lead: o.Lead, Drain: func(_ context.Context, n handler.Notice) error {
 			cancel(&Interruption{n})
 			return nil

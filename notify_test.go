@@ -138,6 +138,33 @@ func TestARefusalDuringDetectionDelaysANoticeOnlyBriefly(t *testing.T) {
 	}
 }
 
+func TestADisabledCloudDoesNotSlowTheSearchForAnother(t *testing.T) {
+	t.Setenv("AWS_EC2_METADATA_DISABLED", "true")
+	synctest.Test(t, func(t *testing.T) {
+		server := faulty(imdstest.NewGCP(), imdstest.Fault{Effect: imdstest.Proxy(http.StatusForbidden), For: 3 * time.Second})
+		tb.Must(server.Preempt(0))(t)
+		ctx, _ := notify(t, server, cloudmeta.NotifyOptions{})
+		tb.Equal(t, awaitInterruption(ctx, t, 8*time.Second).Kind, imds.KindPreempt)
+	})
+}
+
+func TestALastingRefusalIsProbedOnceAMinute(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		server := faulty(imdstest.NewGCP(), imdstest.Fault{Effect: imdstest.Proxy(http.StatusForbidden)})
+		var traced atomic.Int32
+		trace := &imds.Trace{Attempt: func(context.Context, imds.Attempt) { traced.Add(1) }}
+		_, stop := cloudmeta.NotifyContext(t.Context(), &cloudmeta.NotifyOptions{Client: imds.Options{Transport: server, Host: dmi(), Trace: trace}})
+		defer stop()
+		time.Sleep(4 * time.Second)
+		oneLook := len(server.Requests())
+		assert.EqualValues(t, oneLook, traced.Load(), "the caller's own hook")
+		time.Sleep(6 * time.Minute)
+		server.ClearRequests()
+		time.Sleep(10 * time.Minute)
+		assert.InDelta(t, 10*oneLook, len(server.Requests()), float64(oneLook))
+	})
+}
+
 func TestNotifyContextDoesNothingWhereNoEventCanCome(t *testing.T) {
 	for name, provider := range map[string]string{"a cloud without events": "", "disabled": "none"} {
 		t.Setenv("CLOUDMETA_PROVIDER", provider)

@@ -6,20 +6,22 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/cloudmeta/cloudmeta/handler"
 	"github.com/cloudmeta/cloudmeta/imds"
-	"github.com/cloudmeta/cloudmeta/imds/kit"
 )
 
 const (
 	// lookAgainAfter is the pause after finding no cloud. A machine that is early in
 	// its boot looks like a laptop.
 	lookAgainAfter = time.Minute
-	// lookSoonAfter is the pause if a service did answer, and refused every probe. That
-	// may be a cloud's service in passing trouble, or a sidecar that is still starting.
+	// lookSoonAfter is the pause if a probe did get an answer. That may be from a cloud's
+	// service in passing trouble, or from a sidecar that is still starting. It may also be
+	// from something that will never be a cloud, so this lasts only for lookSoonFor.
 	lookSoonAfter = 5 * time.Second
+	lookSoonFor   = 5 * time.Minute
 	// warnAfter is how long events may be unknown before the user is told.
 	warnAfter = 10 * time.Second
 )
@@ -28,8 +30,9 @@ var errCloudUnknown = fmt.Errorf("%w: the cloud cannot be detected yet", imds.Er
 
 // A Watch says how to find the cloud, and what to do about its events.
 type Watch struct {
-	// Connect returns a client, and should wait for as long as the cloud is unknown.
-	Connect func(context.Context) (*imds.Client, error)
+	// Connect detects the cloud. It is given Client, with WaitForCloud set.
+	Connect func(context.Context, *imds.Options) (*imds.Client, error)
+	Client  imds.Options
 	// Options are the handler's. Run sets OnStatus.
 	Options handler.Options
 	// Warn is told why a notice could be missed, once for each spell of trouble. It is
@@ -39,17 +42,18 @@ type Watch struct {
 
 // Run handles events until ctx ends, or until it is sure that none can come.
 func (w Watch) Run(ctx context.Context) {
-	warned := false
-	for {
+	var answered atomic.Bool
+	w.Client.WaitForCloud, w.Client.Trace = true, notingAnswers(w.Client.Trace, &answered)
+	for start, warned := time.Now(), false; ; {
 		hasFeeds, err := w.connectAndHandle(ctx)
 		pause := lookAgainAfter
 		switch {
 		case ctx.Err() != nil:
 			return
-		case errors.Is(err, imds.ErrNotDetected) && kit.Status(err) != 0:
-			pause = lookSoonAfter
-		case errors.Is(err, imds.ErrNotDetected):
-		case errors.Is(err, imds.ErrDisabled): // One cloud may be disabled, and another not yet up.
+		case errors.Is(err, imds.ErrNotDetected), errors.Is(err, imds.ErrDisabled): // One cloud may be disabled, and another not yet up.
+			if answered.Load() && time.Since(start) < lookSoonFor {
+				pause = lookSoonAfter
+			}
 		case errors.Is(err, errors.ErrUnsupported) && !hasFeeds:
 			return
 		case !warned:
@@ -64,11 +68,29 @@ func (w Watch) Run(ctx context.Context) {
 	}
 }
 
+// notingAnswers returns a copy of trace that also sets answered at any HTTP answer.
+func notingAnswers(trace *imds.Trace, answered *atomic.Bool) *imds.Trace {
+	var hooks imds.Trace
+	if trace != nil {
+		hooks = *trace
+	}
+	next := hooks.Attempt
+	hooks.Attempt = func(ctx context.Context, a imds.Attempt) {
+		if a.Status != 0 {
+			answered.Store(true)
+		}
+		if next != nil {
+			next(ctx, a)
+		}
+	}
+	return &hooks
+}
+
 // connectAndHandle returns why it could not go on. HasFeeds is set if the cloud has
 // events, so that not getting them is a mistake.
 func (w Watch) connectAndHandle(ctx context.Context) (hasFeeds bool, _ error) {
 	slow := time.AfterFunc(warnAfter, func() { w.warn(errCloudUnknown) })
-	client, err := w.Connect(ctx)
+	client, err := w.Connect(ctx, &w.Client)
 	slow.Stop()
 	if err != nil {
 		return false, err

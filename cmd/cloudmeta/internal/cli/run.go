@@ -84,7 +84,8 @@ func (a *app) runJob(ctx context.Context, j job.Job, options handler.Options) er
 	defer watching.Wait()
 	defer cancel()
 	options.Drain, options.Restore = n.notify, n.clear
-	watch := background.Watch{Connect: a.waitForCloud, Options: options, Warn: func(err error) {
+	connect := func(ctx context.Context, o *imds.Options) (*imds.Client, error) { return a.connect(ctx, *o) }
+	watch := background.Watch{Connect: connect, Client: a.options(), Options: options, Warn: func(err error) {
 		a.warnf("an interruption may come without notice: %v", err)
 	}}
 	j.OnStart = func() { watching.Go(func() { watch.Run(ctx) }) }
@@ -98,12 +99,6 @@ func (a *app) runJob(ctx context.Context, j job.Job, options handler.Options) er
 		return exitNotFound
 	}
 	return exitCannotRun
-}
-
-func (a *app) waitForCloud(ctx context.Context) (*imds.Client, error) {
-	options := a.options()
-	options.WaitForCloud = true
-	return a.connect(ctx, options)
 }
 
 // A notifier tells a job of its notices.
