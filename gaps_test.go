@@ -3,11 +3,14 @@ package cloudmeta_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
 	"net/netip"
+	"regexp"
 	"slices"
-	"sync/atomic"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
@@ -17,6 +20,7 @@ import (
 	"github.com/cloudmeta/cloudmeta"
 	"github.com/cloudmeta/cloudmeta/imds"
 	"github.com/cloudmeta/cloudmeta/imds/imdstest"
+	"github.com/cloudmeta/cloudmeta/imds/kit"
 	tb "github.com/cloudmeta/cloudmeta/internal/testbed"
 )
 
@@ -33,14 +37,16 @@ var readsWithOptionalKeys = map[string]func(context.Context, *imds.Client) (any,
 // newServer returns the emulator of a built-in cloud.
 func newServer(p imds.Provider) *imdstest.Server {
 	if i := slices.IndexFunc(allClouds, func(c cloud) bool { return c.name == p.Cloud }); i >= 0 {
-		return allClouds[i].server()
+		server := allClouds[i].server()
+		server.Update(func(m *imdstest.Machine) { m.Azure.StandardPublicIP = true }) // It takes a second request.
+		return server
 	}
 	return imdstest.NewTable(p.About.Sample)
 }
 
 // assertNoGaps runs every read on every cloud, once for each path that it asks for.
 // Spoil returns the transport for that run.
-func assertNoGaps(t *testing.T, spoil func(server *imdstest.Server, path string) http.RoundTripper) {
+func assertNoGaps(t *testing.T, spoil func(cloud imds.Cloud, server *imdstest.Server, path string) http.RoundTripper) {
 	options := []cmp.Option{cmpopts.IgnoreTypes(imds.Freshness{}), cmpopts.EquateComparable(netip.Addr{})}
 	for i, p := range cloudmeta.Providers() {
 		for name, read := range readsWithOptionalKeys {
@@ -52,7 +58,7 @@ func assertNoGaps(t *testing.T, spoil func(server *imdstest.Server, path string)
 				}
 				require.NoError(t, err)
 				for _, r := range healthy.Requests() {
-					client := tb.Client(t, cloudmeta.Providers()[i], spoil(newServer(p), r.Path))
+					client := tb.Client(t, cloudmeta.Providers()[i], spoil(p.Cloud, newServer(p), r.Path))
 					if got, err := read(t.Context(), client); err == nil {
 						assert.Empty(t, cmp.Diff(want, got, options...), r.Path)
 					}
@@ -63,19 +69,24 @@ func assertNoGaps(t *testing.T, spoil func(server *imdstest.Server, path string)
 }
 
 func TestOneStray404LeavesNoGapInAResult(t *testing.T) {
-	assertNoGaps(t, func(server *imdstest.Server, path string) http.RoundTripper {
+	assertNoGaps(t, func(_ imds.Cloud, server *imdstest.Server, path string) http.RoundTripper {
 		return faulty(server, imdstest.Fault{Effect: imdstest.Status(http.StatusNotFound), Path: path, Count: 1})
 	})
 }
 
 func TestOneBlankAnswerLeavesNoGapInAResult(t *testing.T) {
-	assertNoGaps(t, func(server *imdstest.Server, path string) http.RoundTripper {
+	// Ordinary machines give a blank for these, so it is believed at once.
+	oftenBlank := regexp.MustCompile(`^/computeMetadata/v1/instance/image$|/tags/instance/.|/local-hostname$`)
+	assertNoGaps(t, func(cloud imds.Cloud, server *imdstest.Server, path string) http.RoundTripper {
+		if oftenBlank.MatchString(path) || cloud == imds.OpenStack && path == "/latest/meta-data/public-ipv4" {
+			return server
+		}
 		return faulty(server, imdstest.Fault{Effect: imdstest.Empty(), Path: path, Count: 1})
 	})
 }
 
 func TestAProxyThatStartsHidingInMidReadLeavesNoGapInAResult(t *testing.T) {
-	assertNoGaps(t, func(server *imdstest.Server, path string) http.RoundTripper {
+	assertNoGaps(t, func(_ imds.Cloud, server *imdstest.Server, path string) http.RoundTripper {
 		return tb.Transport(func(r *http.Request) (*http.Response, error) {
 			if r.URL.Path == path {
 				server.Inject(imdstest.Fault{Effect: imdstest.Proxy(http.StatusNotFound)})
@@ -85,30 +96,58 @@ func TestAProxyThatStartsHidingInMidReadLeavesNoGapInAResult(t *testing.T) {
 	})
 }
 
-func TestTheCheckForGapsSpoilsNoGoodRead(t *testing.T) {
-	const firstKey, optionalKey = "/latest/meta-data/network/interfaces/macs/", "/latest/meta-data/public-hostname"
-	proxys404, services404 := imdstest.Proxy(http.StatusNotFound), imdstest.Status(http.StatusNotFound)
-	for name, tt := range map[string]struct {
-		absent, check imdstest.Effect
-		wantChecked   bool
-	}{
-		"the service's own 404 needs no check": {absent: services404},
-		"the first key is still there":         {absent: proxys404, wantChecked: true},
-		"the check hangs":                      {absent: proxys404, check: imdstest.Hang(), wantChecked: true},
-		"the check gets a 503":                 {absent: proxys404, check: imdstest.Status(503), wantChecked: true},
-	} {
-		tb.Run(t, name, func(t *testing.T) {
-			server := faulty(imdstest.NewAWS(), imdstest.Fault{Effect: tt.absent, Path: optionalKey})
-			server.Inject(imdstest.Fault{Effect: proxys404, Path: "/dynamic/"}) // A proxy may always hide Vouch's path.
-			var asked atomic.Int32
-			client := tb.Client(t, onAWS.provider(), tb.Transport(func(r *http.Request) (*http.Response, error) {
-				if r.URL.Path == firstKey && asked.Add(1) == 2 {
-					server.Inject(imdstest.Fault{Effect: tt.check})
+func TestHiddenTagsAreNoticedBehindTheRateLimit(t *testing.T) {
+	const tags = 50
+	for served := 3; served < tags; served++ {
+		tb.Run(t, fmt.Sprint("after ", served), func(t *testing.T) {
+			server := faulty(imdstest.NewAWS(), imdstest.Fault{Effect: imdstest.Proxy(http.StatusNotFound), Skip: served})
+			server.Update(func(m *imdstest.Machine) {
+				for i := range tags {
+					m.Tags[fmt.Sprint("tag", i)] = "value"
 				}
-				return server.RoundTrip(r)
-			}))
-			tb.Takes(t, 0, 500*ms, func() { assert.NotEmpty(t, tb.Must(client.Network(t.Context()))(t).Addresses) })
-			tb.Equal(t, asked.Load() > 1, tt.wantChecked)
+			})
+			e := tb.Is(t, tb.Err(tb.Client(t, onAWS.provider(), server).Tags(t.Context())), imds.ErrDenied)
+			assert.Contains(t, e.Hint, "proxy")
 		})
 	}
+}
+
+func TestAKeyThatIsAlwaysAbsentSpoilsNoRead(t *testing.T) {
+	const firstKey, absentKey = "/latest/dynamic/instance-identity/document", "/latest/meta-data/hostname"
+	proxys404, services404 := imdstest.Proxy(http.StatusNotFound), imdstest.Status(http.StatusNotFound)
+	for name, tt := range map[string]struct {
+		absent, firstCheck imdstest.Effect
+		wantChecks         int
+	}{
+		"the service's own 404 needs no check": {absent: services404},
+		"the first key is still there":         {absent: proxys404, wantChecks: 1},
+		"the check hangs once":                 {absent: proxys404, firstCheck: imdstest.Hang(), wantChecks: 2},
+		"the check gets a stray 404":           {absent: proxys404, firstCheck: proxys404, wantChecks: 2},
+	} {
+		tb.Run(t, name, func(t *testing.T) {
+			server := faulty(imdstest.NewAWS(), imdstest.Fault{Effect: tt.absent, Path: absentKey})
+			server.Inject(imdstest.Fault{Effect: tt.firstCheck, Path: firstKey, Skip: 1, Count: 1})
+			tb.Equal(t, tb.Must(tb.Client(t, onAWS.provider(), server).Instance(t.Context()))(t).ID, server.Machine().ID)
+			assert.Len(t, tb.Requests(server, firstKey), 1+tt.wantChecks)
+		})
+	}
+}
+
+func TestAKeyReadThroughSharedIsCheckedToo(t *testing.T) {
+	read := func(ctx context.Context, conn *imds.Conn, path string) (string, error) {
+		return imds.Fetch(ctx, conn, imds.Request{Path: path}, (*imds.Response).Text)
+	}
+	instance := func(ctx context.Context, conn *imds.Conn) (in imds.Instance, err error) {
+		in.ID, err = imds.Shared(ctx, conn, "id", time.Minute, func(ctx context.Context, conn *imds.Conn) (string, error) { return read(ctx, conn, "/id") })
+		if err == nil {
+			in.Region, err = kit.Optional(read(ctx, conn, "/region"))
+		}
+		return in, err
+	}
+	synctest.Test(t, func(t *testing.T) {
+		server := imdstest.NewTable(imds.Sample{Paths: map[string]string{"/id": "vm-1", "/region": "north"}})
+		server.Inject(imdstest.Fault{Effect: imdstest.Proxy(http.StatusNotFound), Skip: 1})
+		client := tb.Client(t, imds.Provider{Cloud: "mine", Source: imds.Source{Instance: instance}}, server)
+		tb.Is(t, tb.Err(client.Instance(t.Context())), imds.ErrDenied)
+	})
 }

@@ -12,8 +12,6 @@ import (
 // that may be a proxy's, a read asks again for the first key that it was given. Vouch is
 // not used for this, because some proxies always hide its path and pass the read's own.
 
-var errHiddenPartway = fmt.Errorf("%w: a key that was there at the start of the read is now missing", ErrUnavailable)
-
 // A readHistory is what the requests of one read have found. They may run in parallel.
 type readHistory struct {
 	firstFound  atomic.Pointer[Request]
@@ -33,24 +31,34 @@ func (conn *Conn) addToHistory(req *Request, resp *Response, err error) {
 }
 
 // withPartwayCheck makes a read, which may be nil, fail if keys were hidden while it ran.
-// If the check is only slow or broken, the read's result stands.
 func withPartwayCheck[T any](read readFunc[T]) readFunc[T] {
 	if read == nil {
 		return nil
 	}
 	return func(ctx context.Context, conn *Conn) (T, error) {
-		recorded := *conn
-		recorded.history = new(readHistory)
+		history, recorded := new(readHistory), *conn
+		recorded.history = history
 		value, err := read(ctx, &recorded)
-		first := recorded.history.firstFound.Load()
-		if err != nil || first == nil || !recorded.history.doubtful404.Load() {
-			return value, err
+		if first := history.firstFound.Load(); err == nil && first != nil && history.doubtful404.Load() {
+			err = conn.requireStillThere(ctx, *first)
 		}
-		ctx, cancel := context.WithTimeout(ctx, conn.checkTimeLimit())
-		defer cancel()
-		if _, err := Fetch(ctx, conn, *first, (*Response).Bytes); err != nil && toError(err).Status == http.StatusNotFound {
-			return value, &Error{Path: first.Path, Status: http.StatusNotFound, Err: errHiddenPartway}
-		}
-		return value, nil
+		return value, err
+	}
+}
+
+// requireStillThere sends a request again. As elsewhere, a 404 counts if it comes twice.
+func (conn *Conn) requireStillThere(ctx context.Context, req Request) error {
+	is404 := func(err error) bool { return err != nil && toError(err).Status == http.StatusNotFound }
+	_, err := Fetch(ctx, conn, req, (*Response).Bytes)
+	if is404(err) {
+		_, err = Fetch(ctx, conn, req, (*Response).Bytes)
+	}
+	if !is404(err) {
+		return err
+	}
+	return &Error{
+		Path: req.Path, Status: http.StatusNotFound,
+		Err:  fmt.Errorf("%w: a key that was there at the start of the read is now hidden", ErrDenied),
+		Hint: "a proxy or sidecar has likely begun to answer in place of the service",
 	}
 }

@@ -76,9 +76,9 @@ type Provider struct {
 
 	// FromService reports whether an answer has the marks of the cloud's own service,
 	// such as its Server header. If a failure lacks them, the error's hint names a
-	// proxy as the likely cause. If a 404 for an optional key lacks them, the read asks
-	// for its first key again, and fails if that has gone. Nil means that there is no way
-	// to tell: no hint names a proxy, and every such 404 is checked.
+	// proxy as the likely cause. If a 404 for an optional key lacks them, the read sends
+	// its first request again, if it had one, and fails if that key has gone. Nil means that
+	// there is no way to tell: no hint names a proxy, and any 404 is checked in that way.
 	FromService func(*Response) bool
 
 	// Source reads from the service.

@@ -39,7 +39,7 @@ func (conn *Conn) sharedValue(ctx context.Context, key string, maxAge time.Durat
 		if e := current(); e != nil {
 			return e.Value, nil // Another flight ended just before this one began.
 		}
-		inner.op = conn.op
+		inner.op, inner.history = conn.op, conn.history
 		value, err := fetch(ctx, inner)
 		if err != nil {
 			return nil, err

@@ -81,8 +81,7 @@ func (i Interface) add(ctx context.Context, conn *imds.Conn, keys []string, kind
 // IPs reads a key under Root that holds one address, a directory of them or a JSON
 // array. A key that is absent or empty has none.
 func IPs(ctx context.Context, conn *imds.Conn, key string) ([]netip.Addr, error) {
-	req := kit.RepeatOn(imds.Request{Path: Root + key, AllowEmpty: true}, http.StatusNotFound)
-	return kit.Optional(imds.Fetch(ctx, conn, req, parseIPs))
+	return optionalKey(ctx, conn, key, parseIPs)
 }
 
 func parseIPs(r *imds.Response) ([]netip.Addr, error) {

@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"net/netip"
 	"strings"
 
 	"golang.org/x/sync/errgroup"
@@ -19,18 +20,28 @@ import (
 const Root = "/latest/meta-data/"
 
 // Leaves reads keys under Root, a few at a time, each into the string that it maps
-// to. A key that is absent twice in a row gives "".
+// to. A key that is absent or blank gives "".
 func Leaves(ctx context.Context, conn *imds.Conn, leaves map[string]*string) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(8)
 	for key, value := range leaves {
 		group.Go(func() (err error) {
-			req := kit.RepeatOn(imds.Request{Path: Root + key, AllowEmpty: true}, http.StatusNotFound)
-			*value, err = kit.Optional(imds.Fetch(ctx, conn, req, (*imds.Response).Text))
+			*value, err = optionalKey(ctx, conn, key, (*imds.Response).Text)
 			return err
 		})
 	}
 	return group.Wait()
+}
+
+// optionalKey reads a key under Root that may be absent or blank. A failing service
+// gives those answers too, so they are believed only the second time.
+func optionalKey[T string | []netip.Addr](ctx context.Context, conn *imds.Conn, key string, parse func(*imds.Response) (T, error)) (T, error) {
+	req := imds.Request{Path: Root + key, AllowEmpty: true}
+	value, err := kit.Optional(imds.Fetch(ctx, conn, req, parse))
+	if err != nil || len(value) > 0 {
+		return value, err
+	}
+	return kit.Optional(imds.Fetch(ctx, conn, req, parse))
 }
 
 // Entries parses a directory that has at least one entry, and drops their slashes.
