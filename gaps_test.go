@@ -34,11 +34,17 @@ var readsWithOptionalKeys = map[string]func(context.Context, *imds.Client) (any,
 	"keys":     func(ctx context.Context, c *imds.Client) (any, error) { return c.SSHKeys(ctx) },
 }
 
-// newServer returns the emulator of a built-in cloud.
-func newServer(p imds.Provider) *imdstest.Server {
+// newFullServer returns a built-in cloud's emulator, with much that could go missing.
+func newFullServer(p imds.Provider) *imdstest.Server {
 	if i := slices.IndexFunc(allClouds, func(c cloud) bool { return c.name == p.Cloud }); i >= 0 {
 		server := allClouds[i].server()
-		server.Update(func(m *imdstest.Machine) { m.Azure.StandardPublicIP = true }) // It takes a second request.
+		server.Update(func(m *imdstest.Machine) {
+			m.Spot, m.AWS.ZoneID, m.Azure.StandardPublicIP = true, "euw1-az1", true
+			m.SSHKeys = append(m.SSHKeys, tb.SSHKey+" second")
+			m.Interfaces = append(m.Interfaces, imdstest.Interface{
+				MAC: "02:00:00:00:00:02", Private: tb.IPs("10.9.0.2", "2001:db8::2"), Public: tb.IPs("203.0.113.99"),
+			})
+		})
 		return server
 	}
 	return imdstest.NewTable(p.About.Sample)
@@ -51,14 +57,14 @@ func assertNoGaps(t *testing.T, spoil func(cloud imds.Cloud, server *imdstest.Se
 	for i, p := range cloudmeta.Providers() {
 		for name, read := range readsWithOptionalKeys {
 			tb.Run(t, string(p.Cloud)+"/"+name, func(t *testing.T) {
-				healthy := newServer(p)
+				healthy := newFullServer(p)
 				want, err := read(t.Context(), tb.Client(t, cloudmeta.Providers()[i], healthy))
 				if errors.Is(err, errors.ErrUnsupported) {
 					return
 				}
 				require.NoError(t, err)
 				for _, r := range healthy.Requests() {
-					client := tb.Client(t, cloudmeta.Providers()[i], spoil(p.Cloud, newServer(p), r.Path))
+					client := tb.Client(t, cloudmeta.Providers()[i], spoil(p.Cloud, newFullServer(p), r.Path))
 					if got, err := read(t.Context(), client); err == nil {
 						assert.Empty(t, cmp.Diff(want, got, options...), r.Path)
 					}
