@@ -11,8 +11,8 @@ import (
 	"github.com/cloudmeta/cloudmeta/imds/internal/flight"
 )
 
-// This file records what happens to a request. Its callers, the circuit breaker, the
-// rate limit and the timing of later hedges all go by that record.
+// This file records what happens to a request. The record is used by those who wait
+// for it, the circuit breaker, the rate limit and the timing of later hedges.
 
 // A tracker reports how one request is going, both to the flight's waiters and to
 // the circuit breaker. It is the only place that feeds the breaker.

@@ -42,8 +42,8 @@ func (f *fetch) markForRetry(e *Error) error {
 	case e.RetryAfter <= 0:
 		return e
 	case f.conn.isTokenRequest():
-		// Calls and polls both wait for the token, and differ in how long they may be
-		// put off. So the error goes back to each of them, to wait by its own rule.
+		// Reads and polls share this token request, and a poll may not wait out a long
+		// Retry-After. So the error is returned, and each retries on its own schedule.
 		return retry.Permanent(e)
 	case class.pollInterval > 0, f.conn.op == opDetect: // No poll can start until detection has ended.
 		return retry.After(e, min(e.RetryAfter, max(maxHoldOff, class.pollInterval)))

@@ -59,7 +59,8 @@ func (f *fetch) send(ctx context.Context, req *Request, token *session.Token) (a
 
 	if resp.Status != 0 && ctx.Err() == nil && !challenged {
 		f.recordAnswer(resp, err)
-		f.conn.addToHistory(f.request.Load(), resp, err) // Req may answer a challenge, and cannot be sent again.
+		// What is noted may be sent again, and req may have a header that works only once.
+		f.conn.addToHistory(f.request.Load(), resp, err)
 	}
 	if err == nil && token != nil && token.Value == "" {
 		c.noteTokenlessRead(ctx)

@@ -46,7 +46,8 @@ func withPartwayCheck[T any](read readFunc[T]) readFunc[T] {
 	}
 }
 
-// requireStillThere sends a request again. As elsewhere, a 404 counts if it comes twice.
+// requireStillThere fetches req again. One 404 may be a stray one, so the key counts as
+// hidden only if two fetches in a row end in 404.
 func (conn *Conn) requireStillThere(ctx context.Context, req Request) error {
 	is404 := func(err error) bool { return err != nil && toError(err).Status == http.StatusNotFound }
 	_, err := Fetch(ctx, conn, req, (*Response).Bytes)

@@ -54,7 +54,8 @@ func (c *Client) pollChecking404(ctx context.Context, conn *Conn, f *feed, hasEv
 		if ctx.Err() != nil {
 			return feeds.Reading[Event]{Err: ctx.Err()}
 		}
-		// The first 404 may be from before a recovery, so only a new one counts.
+		// A proxy may have sent the 404, and stopped hiding paths before Vouch ran.
+		// So the feed is read again before its 404 is believed.
 		if verdict = c.storeVerdict(err); verdict.Value.whyUntrusted == nil {
 			if r, notFound = read(); !notFound {
 				return r

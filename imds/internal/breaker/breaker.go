@@ -138,7 +138,7 @@ func (b *Breaker[K]) Failure(call K, f Failure) (opened bool) {
 	if len(o.badPaths) < maxCalls {
 		o.badPaths[call] = f.Path
 	}
-	// A call whose budget is one window gives up a little early, rather than sleep
+	// A call whose timeout is one window gives up a little early, rather than sleep
 	// past its deadline. Four fifths lets one such call open the breaker.
 	if now.Sub(o.since) < b.window*4/5 {
 		return false
