@@ -1,6 +1,7 @@
 package imds_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"testing"
@@ -133,6 +134,19 @@ func TestAnExpiredTokenIsNeverReturned(t *testing.T) {
 		time.Sleep(time.Nanosecond)
 		got, err := client.Credentials(t.Context(), nil)
 		tb.Is(t, err, imds.ErrUnavailable)
+		tb.Equal(t, got.AccessToken.Reveal(), "")
+	})
+}
+
+// Azure's and GCP's providers refuse such a token themselves, but another may not.
+func TestATokenThatArrivesExpiredIsRefused(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		provider := imds.Provider{Cloud: "careless"}
+		provider.Credentials = func(context.Context, *imds.Conn, imds.CredentialsOptions) (imds.Credentials, error) {
+			return imds.Credentials{AccessToken: imds.NewSecret("old"), Expires: time.Now()}, nil
+		}
+		got, err := tb.Client(t, provider, imdstest.NewGCP()).Credentials(t.Context(), nil)
+		assert.Contains(t, tb.Is(t, err, imds.ErrUnavailable).Hint, "clock")
 		tb.Equal(t, got.AccessToken.Reveal(), "")
 	})
 }
