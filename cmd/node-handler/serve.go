@@ -23,12 +23,7 @@ func serve(ctx context.Context, server *http.Server, address string, log *slog.L
 	}
 	log.Error("running without /readyz and /metrics until the port is free", "err", err)
 	go func() {
-		for {
-			select {
-			case <-ctx.Done():
-				return
-			case <-time.After(time.Second):
-			}
+		for sleep(ctx, time.Second) {
 			if listener, err := net.Listen("tcp", address); err == nil {
 				_ = server.Serve(listener)
 				return
