@@ -51,8 +51,6 @@ func (a *azure) token(c *call) reply {
 	return a.answer(c, http.StatusOK, toJSON(body))
 }
 
-func azureEnvironment(m *Machine) string { return cmp.Or(m.Azure.Environment, "AzurePublicCloud") }
-
 // isOtherCloudsManager reports whether resource is the Resource Manager of an Azure
 // cloud other than the one that the machine's settings name, if they name one.
 func isOtherCloudsManager(m *Machine, resource string) bool {

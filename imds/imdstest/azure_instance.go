@@ -1,6 +1,7 @@
 package imdstest
 
 import (
+	"cmp"
 	"encoding/base64"
 	"maps"
 	"net/http"
@@ -73,7 +74,7 @@ func azureCompute(m *Machine) object {
 		priority, eviction = "Spot", "Delete"
 	}
 	return object{
-		"azEnvironment":        azureEnvironment(m),
+		"azEnvironment":        cmp.Or(m.Azure.Environment, "AzurePublicCloud"),
 		"customData":           "",
 		"evictionPolicy":       eviction,
 		"location":             m.Region,
