@@ -42,3 +42,9 @@ func FuzzParseDuration(f *testing.F) {
 		}
 	})
 }
+
+func TestADurationMayHaveSpacesAroundIt(t *testing.T) {
+	got, err := ParseDuration(" 90s ")
+	assert.NoError(t, err)
+	assert.Equal(t, 90*time.Second, got)
+}
