@@ -20,16 +20,15 @@ func noticeRows() []scenario {
 	healed := always("≤ 3 s after it heals")
 	rows := []scenario{
 		{name: "spot", title: "A Spot notice", clouds: []imds.Cloud{imds.AWS, imds.Azure},
-			target: always("≤ 1.1 s"), run: notices(pollBound, func(*lab) {})},
+			target: always("≤ 1.1 s"), run: repeatedNotices(pollBound)},
 		{name: "preempted", title: "A preemption", clouds: onGCP,
-			target: always("≤ 50 ms"), run: notices(50*time.Millisecond, func(*lab) {})},
+			target: always("≤ 50 ms"), run: firstNotices(50*time.Millisecond, undisturbed)},
+		{name: "preempted-again", title: "A preemption within a second of the end of another", clouds: onGCP,
+			target: always("≤ 2.1 s, the next plain poll"), run: repeatedNotices(2100 * time.Millisecond)},
 		{name: "preempted-reset", title: "A preemption just after the connection is reset", clouds: onGCP,
-			target: always("≤ 0.5 s"), run: notices(500*time.Millisecond, func(l *lab) {
-				time.Sleep(time.Second) // the long poll is surely open by then
-				l.fake.DropConnections()
-			})},
+			target: always("≤ 0.5 s"), run: firstNotices(500*time.Millisecond, resetConnections)},
 		{name: "preempted-closed", title: "A preemption just after the server closes two connections in a row", clouds: onGCP,
-			target: always("≤ 0.5 s"), run: closedConnections},
+			target: always("≤ 0.5 s"), run: firstNotices(500*time.Millisecond, closeConnectionsTwice)},
 		{name: "poll-hangs", title: "One poll in ten hangs for 24 s: the time to see a notice or its withdrawal", clouds: threeClouds,
 			target: always("p99 ≤ 4 s"), run: hangingPolls},
 		{name: "outage-503", title: "The notice comes during 30 s of 503 responses", clouds: threeClouds,
@@ -88,10 +87,10 @@ func (h handler) await(preempted bool) (took time.Duration, ok bool) {
 
 // sample times up to n notices and their ends, or as many as it can begin in 40 s.
 // They come at all points of a one-second poll, the worst among them.
-func (h handler) sample(n int, before func(*lab)) (times, ends []time.Duration) {
+func (h handler) sample(n int, before func()) (times, ends []time.Duration) {
 	for began := time.Now(); len(times) < n && time.Since(began) < 40*time.Second; {
 		time.Sleep(10*time.Millisecond + time.Duration(len(times)%10)*100*time.Millisecond)
-		before(h.lab)
+		before()
 		published := time.Now()
 		id := must(h.fake.Preempt(2 * time.Minute))
 		_, ok := h.await(true)
@@ -120,24 +119,57 @@ func missed() result {
 	return result{Text: fmt.Sprintf("> %g s", patience.Seconds()), Faults: 1, Cost: patience.Seconds(), Stopped: true}
 }
 
-func notices(bound time.Duration, before func(*lab)) func(*lab) result {
+func repeatedNotices(bound time.Duration) func(*lab) result {
 	return func(l *lab) result {
-		times, _ := newHandler(l).sample(10, before)
+		times, _ := newHandler(l).sample(10, func() {})
 		return summarize(times, "worst", 100, bound)
 	}
 }
 
-// closedConnections closes twice because net/http itself retries a request that
+// A disturbance prepares a lab, and returns what to do to it before each notice.
+type disturbance func(*lab) (before func())
+
+// firstNotices gives each notice a watch of its own, since a real machine is preempted
+// once. Google's watch is reused, because a process can have only one.
+func firstNotices(bound time.Duration, disturb disturbance) func(*lab) result {
+	return func(l *lab) result {
+		watches, each := 1, 10
+		if l.client == ours {
+			watches, each = 10, 1
+		}
+		var all []time.Duration
+		for i := range watches {
+			if i > 0 {
+				l = newLab(l.cloud, ours)
+			}
+			before := disturb(l)
+			times, _ := newHandler(l).sample(each, before)
+			all = append(all, times...)
+		}
+		return summarize(all, "worst", 100, bound)
+	}
+}
+
+func undisturbed(*lab) func() { return func() {} }
+
+func resetConnections(l *lab) func() {
+	return func() {
+		time.Sleep(time.Second) // the long poll is surely open by then
+		l.fake.DropConnections()
+	}
+}
+
+// closeConnectionsTwice closes twice because net/http itself retries a request that
 // dies on a reused connection. The fake's own socket can only reset.
-func closedConnections(l *lab) result {
+func closeConnectionsTwice(l *lab) func() {
 	server := httptest.NewServer(l.fake)
 	l.connect(must(clients.NewFence(server.URL)))
-	return notices(500*time.Millisecond, func(*lab) {
+	return func() {
 		for range 2 {
 			time.Sleep(time.Second)
 			server.CloseClientConnections()
 		}
-	})(l)
+	}
 }
 
 var preemptionPaths = map[imds.Cloud]string{imds.AWS: "spot/instance-action", imds.GCP: "instance/preempted", imds.Azure: "scheduledevents"}
@@ -156,7 +188,7 @@ func hangingPolls(l *lab) result {
 			l.fake.Inject(imdstest.Fault{Effect: imdstest.Delay(24 * time.Second), Path: preemptionPaths[l.cloud], Skip: i, Every: 10})
 			// Long polls take turns to bring a notice and its end, so every tenth could
 			// miss all the notices.
-			times[i] = slices.Concat(h.sample(20, func(*lab) {}))
+			times[i] = slices.Concat(h.sample(20, func() {}))
 		})
 	}
 	running.Wait()
