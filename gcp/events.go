@@ -57,6 +57,9 @@ func feeds(preemptionNotice time.Duration) []imds.Feed {
 func (s signal) poll(ctx context.Context, conn *imds.Conn) ([]imds.Event, error) {
 	start := time.Now()
 	events, _, err := s.read(ctx, conn, againAfter403(s.request))
+	if s.onVM != nil && len(events) > 0 {
+		s.onVM.Store(true)
+	}
 	if s.onVM == nil || !errors.Is(err, imds.ErrNotFound) {
 		return events, hiddenIfAbsent(err)
 	}

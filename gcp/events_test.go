@@ -156,6 +156,18 @@ func TestAPreemptionArrivesAtOnceAndNoOtherFeedClearsIt(t *testing.T) {
 }
 
 // googleapis/google-cloud-go#11035
+func TestAnEventProvesThatItsKeyIsNotHidden(t *testing.T) {
+	run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
+		id := tb.Must(server.Publish(imdstest.Event{Code: "STOPPED"}))(t)
+		watch := tb.Watch(t, client, &imds.WatchOptions{Feeds: []string{gcp.FeedShutdownDetails}})
+		server.Inject(imdstest.Fault{Path: "scheduling/preemptible", Effect: imdstest.Hang()})
+		time.Sleep(time.Second)
+		server.Withdraw(id)
+		time.Sleep(time.Minute)
+		tb.Equal(t, watch.History(), []string{"+STOPPED", "-STOPPED"})
+	})
+}
+
 func TestTheServerEndsEachLongPoll(t *testing.T) {
 	run(t, func(t *testing.T, client *imds.Client, server *imdstest.Server) {
 		server.Update(func(m *imdstest.Machine) { m.GCP.MaxLongPolls, m.GCP.GracefulShutdown = 5, true })

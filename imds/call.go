@@ -99,8 +99,8 @@ func (conn *Conn) call(ctx context.Context, arg string, read readFunc) (value an
 
 // A callKey names the work that callers may share.
 type callKey struct {
-	op, arg string
-	urgent  bool // A poll must not wait behind a call's rate limit.
+	op, arg         string
+	urgent, watched bool // A poll must not wait for a call's rate limit, or for its retries.
 }
 
 // A flight is one run of work that identical calls share, as in singleflight. Unlike
@@ -237,11 +237,9 @@ func contextError(ctx context.Context) error {
 
 // sleep waits for d, or returns the context's error if that ends first.
 func sleep(ctx context.Context, d time.Duration) error {
-	if d > 0 {
-		select {
-		case <-time.After(d):
-		case <-ctx.Done():
-		}
+	select {
+	case <-time.After(d):
+	case <-ctx.Done():
 	}
 	return ctx.Err()
 }

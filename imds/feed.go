@@ -51,6 +51,7 @@ type feedState struct {
 	lastGood     time.Time
 	watchedSince time.Time // zero while nobody watches
 
+	exists           bool      // some poll or long poll has had a good answer
 	unsupportedSince time.Time // since when every poll has said that there is no such feed
 	absent           bool      // they have said so for absentAfter
 }
@@ -72,7 +73,7 @@ func (f *feed) state() feedState {
 func (f *feed) startPollerLocked() {
 	f.feedState = feedState{
 		earlier: slices.Concat(f.earlier, f.events), err: f.client.wrapError(opWatch, errUnheard),
-		lastGood: f.lastGood, watchedSince: time.Now(),
+		lastGood: f.lastGood, exists: f.exists, watchedSince: time.Now(),
 	}
 	f.cancelPoller = f.client.goInBackground(context.Background(), f.pollUntilDone)
 }
@@ -108,10 +109,9 @@ func (f *feed) pollUntilDone(ctx context.Context) {
 // poll reads the feed for a watch. Fetch goes on trying through an outage, so poll
 // tells the watchers when the answer is overdue.
 func (f *feed) poll(ctx context.Context, pace *pace) ([]Event, error) {
-	c := f.client
-	conn := c.newUrgentConn(opWatch)
+	conn := f.client.newUrgentConn(opWatch)
 	conn.pace, conn.policy = pace, retry.Policy{MinDelay: f.Interval / 10, MaxDelay: f.Interval / 10, Hedge: f.Interval}
-	s, wait := f.state(), c.options.BlindAfter
+	s, wait := f.state(), f.client.options.BlindAfter
 	if s.err == nil {
 		wait += time.Until(s.lastGood.Add(f.Interval))
 	}
@@ -167,7 +167,7 @@ func (f *feed) change(ctx context.Context, edit func()) {
 
 // storeLocked takes in a reading. Only a good one removes an event.
 func (f *feed) storeLocked(op string, events []Event, err error) {
-	if err == nil || !errors.Is(toError(err), errors.ErrUnsupported) || !f.lastGood.IsZero() {
+	if err == nil || !errors.Is(toError(err), errors.ErrUnsupported) || f.exists {
 		f.unsupportedSince = time.Time{}
 	} else if f.unsupportedSince.IsZero() {
 		f.unsupportedSince = time.Now()
@@ -190,7 +190,7 @@ func (f *feed) storeLocked(op string, events []Event, err error) {
 	f.events = events
 
 	if err == nil {
-		f.err, f.earlier, f.lastGood = nil, nil, time.Now()
+		f.err, f.earlier, f.lastGood, f.exists = nil, nil, time.Now(), true
 		return
 	}
 	e := f.client.wrapError(op, err)
@@ -223,8 +223,9 @@ func (f *feed) longPollUntilDone(ctx context.Context) {
 	}
 }
 
+// wakeIfNewsLocked takes a good answer that did not come from the poller.
 func (f *feed) wakeIfNewsLocked(events []Event) {
-	if !slices.EqualFunc(events, f.events, Event.equal) {
+	if f.exists = true; !slices.EqualFunc(events, f.events, Event.equal) {
 		signal(f.pollNow)
 	}
 }

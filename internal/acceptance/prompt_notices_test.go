@@ -1,6 +1,7 @@
 package acceptance_test
 
 import (
+	"net/http"
 	"net/url"
 	"slices"
 	"strconv"
@@ -12,6 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/cloudmeta/cloudmeta/aws"
+	"github.com/cloudmeta/cloudmeta/gcp"
 	"github.com/cloudmeta/cloudmeta/imds"
 	"github.com/cloudmeta/cloudmeta/imds/imdstest"
 	tb "github.com/cloudmeta/cloudmeta/internal/testbed"
@@ -124,6 +126,28 @@ func TestOneThrottledCheckDoesNotSlowAFeedForLong(t *testing.T) {
 		for i := range polls[1:] {
 			assert.LessOrEqual(t, polls[i+1].Time.Sub(polls[i].Time), 2500*ms)
 		}
+	})
+}
+
+// Both need the VM's name, and only the call may wait as long as the service asks.
+func TestAWatchDoesNotWaitOutTheRetryAfterOfACall(t *testing.T) {
+	each(t, []cloud{onAzure}, func(t *testing.T, _ cloud, client *imds.Client, server *imdstest.Server) {
+		server.Inject(imdstest.Fault{Effect: imdstest.Throttle(30 * time.Second), Count: 1})
+		var call sync.WaitGroup
+		defer call.Wait()
+		call.Go(func() { assert.NoError(t, tb.Err(client.Events(tb.Deadline(t, time.Minute), nil))) })
+		time.Sleep(time.Second)
+		assert.LessOrEqual(t, timeToKnow(t, tb.Watch(t, client, nil), server), 1100*ms)
+	})
+}
+
+func TestALongPollsAnswerShowsThatAFeedExists(t *testing.T) {
+	each(t, []cloud{onGCP}, func(t *testing.T, _ cloud, client *imds.Client, server *imdstest.Server) {
+		server.Inject(imdstest.Fault{Effect: imdstest.Status(http.StatusMethodNotAllowed), For: 100 * ms})
+		server.Inject(imdstest.Fault{Effect: imdstest.Status(http.StatusNotFound), Path: "preempted", After: time.Second, For: 20 * time.Second})
+		watch := tb.Watch(t, client, &imds.WatchOptions{Feeds: []string{gcp.FeedPreempted}})
+		time.Sleep(time.Minute)
+		assert.LessOrEqual(t, timeToKnow(t, watch, server), 2100*ms)
 	})
 }
 

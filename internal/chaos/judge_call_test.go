@@ -164,13 +164,13 @@ func (r *record) onlyWaited(c *call) bool {
 	}
 	began, waiting := r.workBegan(c), false
 	for _, x := range r.exchanges {
-		if x.path != r.cloud.leaf || x.sent >= c.ended || x.ended < began {
+		if x.path != r.cloud.leaf || x.sent > c.ended || x.ended < began {
 			continue
 		}
 		if x.answered() && x.ended <= c.ended || errors.As(x.err, new(*net.OpError)) {
 			return false
 		}
-		waiting = waiting || x.ended >= c.ended
+		waiting = waiting || x.sent < c.ended && x.ended >= c.ended
 	}
 	return waiting
 }

@@ -287,13 +287,21 @@ func (j watchJudge) timeliness() {
 // some time on, because the service is slow or has just been.
 func (j watchJudge) delayAt(f feed, at time.Duration) time.Duration {
 	delay := j.patience(f, at) + j.userCode.wait() + longestPoll*j.replyTime(at, at+missedAfter)
-	if j.served(at-throttledFor, at+missedAfter, func(x *exchange) bool { return throttled(x) && f.dependsOn(x.path) }) {
+	if j.served(at-throttledFor, at+missedAfter, func(x *exchange) bool { return throttled(x) && (f.dependsOn(x.path) || j.checksA404(f, x)) }) {
 		delay += throttledInterval * 6 / 5
 	}
 	if f.proof != "" && !j.calm(at, at+missedAfter, f.proof) {
 		delay += f.interval // a poll waits that long for a proof that does not come
 	}
 	return delay
+}
+
+// checksA404 reports whether x reads the path that always exists, just as f got a 404.
+func (j watchJudge) checksA404(f feed, x *exchange) bool {
+	isProof := func(o feed) bool { return o.proof != "" && strings.Contains(x.path, o.proof) }
+	return slices.ContainsFunc(j.cloud.feeds, isProof) && slices.ContainsFunc(j.exchanges, func(o *exchange) bool {
+		return o.status == http.StatusNotFound && o.ended == x.sent && strings.Contains(o.path, f.path)
+	})
 }
 
 func (f feed) recoversIn() time.Duration {
