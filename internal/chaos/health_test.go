@@ -194,12 +194,13 @@ func (r *record) slack(at time.Duration) time.Duration {
 		}
 	}
 	// A request that the service held for long can bring its lag after the spell.
+	held := r.heldBack(at)
 	for _, x := range r.exchanges {
-		if x.ended == at && x.err == nil {
+		if (x.ended == at || x.ended == at-held) && x.err == nil {
 			lag = max(lag, x.ended-x.served)
 		}
 	}
-	return lag + r.heldBack(at)
+	return lag + held
 }
 
 // heldBack is how long the client may keep an answer before it acts on it.

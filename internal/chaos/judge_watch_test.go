@@ -290,6 +290,12 @@ func (j watchJudge) delayAt(f feed, at time.Duration) time.Duration {
 	if j.served(at-throttledFor, at+missedAfter, func(x *exchange) bool { return throttled(x) && (f.dependsOn(x.path) || j.checksA404(f, x)) }) {
 		delay += throttledInterval * 6 / 5
 	}
+	sharesReserve := func(c *call) bool {
+		return c.op == opEvents && c.ended >= at && j.workBegan(c) <= j.polledSince(f.name)
+	}
+	if j.cloud == onAzure && slices.ContainsFunc(j.calls, sharesReserve) {
+		delay += time.Second // A read that began before any watch keeps its place in the rate limit.
+	}
 	if f.proof != "" && !j.calm(at, at+missedAfter, f.proof) {
 		delay += f.interval // a poll waits that long for a proof that does not come
 	}
