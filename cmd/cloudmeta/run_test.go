@@ -16,6 +16,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
+	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/job"
 	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/tree"
 	"github.com/cloudmeta/cloudmeta/imds/imdstest"
 	tb "github.com/cloudmeta/cloudmeta/internal/testbed"
@@ -73,9 +74,22 @@ func TestRunForwardsSignals(t *testing.T) {
 		send(t, cmd, s.signal)
 		log += s.name + "\n"
 		awaitFile(t, cmd, "log", log)
+		time.Sleep(job.OneStop) // or a repeat would count as the same stop
 	}
 	touch(t, cmd, "go")
 	wantExit(t, cmd, cmd.Wait(), 130)
+}
+
+func TestRunForwardsTwoDifferentStopsThatComeTogether(t *testing.T) {
+	t.Parallel()
+	cmd := runScript(t, listen(t, imdstest.NewGCP()), `for s in TERM INT; do trap "echo $s >> log" $s; done; echo > log; until_file go`)
+	launch(t, cmd)
+	awaitFile(t, cmd, "log", "\n")
+	send(t, cmd, syscall.SIGTERM)
+	send(t, cmd, syscall.SIGINT)
+	awaitFile(t, cmd, "log", "TERM")
+	awaitFile(t, cmd, "log", "INT")
+	touch(t, cmd, "go")
 }
 
 // wantLog runs a scene in which a signal and a notice must come within tree.RepeatAfter

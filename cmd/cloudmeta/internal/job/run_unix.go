@@ -48,7 +48,7 @@ func Run(j Job, signals chan os.Signal) (Result, error) {
 		return Result{}, err
 	}
 	defer tty.takeFrom(processes.Pid)
-	r := &running{Job: j, processes: processes, tty: tty, noticeSignal: signalNamed(j.Signal)}
+	r := &running{Job: j, processes: processes, tty: tty, noticeSignal: signalNamed(j.Signal), forwardedAt: make(map[syscall.Signal]time.Time)}
 	r.relay(signals)
 	return r.result(), nil
 }
@@ -62,8 +62,8 @@ type running struct {
 	// On GCP the system's signal and the notice come together, in either order. These are
 	// when noticeSignal was last sent for each.
 	forNotice, forSystem time.Time
-	forwardedStop        time.Time
-	interrupted          bool // SIGINT was passed on
+	forwardedAt          map[syscall.Signal]time.Time // for SIGTERM and SIGINT
+	interrupted          bool                         // SIGINT was passed on
 }
 
 // relay returns when the job is gone. A script dies of the signal at once, while the
@@ -120,8 +120,8 @@ func (r *running) forward(s syscall.Signal) {
 	case s == unix.SIGTSTP, s == unix.SIGCONT, s == unix.SIGWINCH, r.tty.typed(s):
 		_ = unix.Kill(-r.processes.Pid, s) // as the terminal would have
 	case s == unix.SIGTERM, s == unix.SIGINT:
-		if time.Since(r.forwardedStop) >= OneStop {
-			r.forwardedStop = time.Now()
+		if time.Since(r.forwardedAt[s]) >= OneStop {
+			r.forwardedAt[s] = time.Now()
 			r.stop(s)
 		}
 	default:
