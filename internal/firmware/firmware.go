@@ -2,9 +2,13 @@
 package firmware
 
 import (
+	"io"
 	"io/fs"
 	"strings"
 )
+
+// maxLength is far longer than any cloud's strings. A host need not be the kernel's sysfs.
+const maxLength = 256
 
 // Strings has the fields of imds.DMI. One that cannot be read is empty.
 type Strings struct {
@@ -28,7 +32,15 @@ func Read(host fs.FS) Strings {
 // fromSysfs reads only the files that any user may.
 func fromSysfs(root fs.FS) Strings {
 	read := func(name string) string {
-		text, _ := fs.ReadFile(root, name) // The kernel keeps these short.
+		f, err := root.Open(name)
+		if err != nil {
+			return ""
+		}
+		defer f.Close()
+		text, err := io.ReadAll(io.LimitReader(f, maxLength))
+		if err != nil {
+			return ""
+		}
 		return strings.TrimSpace(string(text))
 	}
 	const dir = "sys/class/dmi/id/"
