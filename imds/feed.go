@@ -205,14 +205,13 @@ func (f *feed) longPollUntilDone(ctx context.Context) {
 	c := f.client
 	for version, pause := "", time.Duration(0); ctx.Err() == nil; {
 		start := time.Now()
-		events, err := guard.Call(func() ([]Event, error) {
-			events, next, err := f.Wait(ctx, c.newUrgentConn(opWatch).asLongPoll(), version)
-			if err == nil {
-				version = next
-			}
+		var next string
+		events, err := guard.Call(func() (events []Event, err error) {
+			events, next, err = f.Wait(ctx, c.newUrgentConn(opWatch).asLongPoll(), version)
 			return f.complete(events), err
 		})
 		if err == nil {
+			version = next
 			f.change(ctx, func() { f.wakeIfNewsLocked(events) })
 		}
 		if err == nil && time.Since(start) > c.hedgeDelay(held) { // A slow answer was not held.
@@ -225,7 +224,8 @@ func (f *feed) longPollUntilDone(ctx context.Context) {
 
 // wakeIfNewsLocked takes a good answer that did not come from the poller.
 func (f *feed) wakeIfNewsLocked(events []Event) {
-	if f.exists = true; !slices.EqualFunc(events, f.events, Event.equal) {
+	f.exists = true
+	if !slices.EqualFunc(events, f.events, Event.equal) {
 		signal(f.pollNow)
 	}
 }
