@@ -50,9 +50,10 @@ func fieldNamed(fields []field, name string) field {
 // readForField reads a value. If only one of its fields is wanted, that is enough, even
 // while another part of the value is failing.
 func readForField[T any](ctx context.Context, read func(context.Context) (T, error), fields func(T) []field, only string) (T, error) {
-	hasField := func(value T) bool {
-		return only != "" && only != "stale" && fieldNamed(fields(value), only).value != ""
+	if only == "" || only == "stale" {
+		return read(ctx)
 	}
+	hasField := func(value T) bool { return fieldNamed(fields(value), only).value != "" }
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	var whole T
@@ -70,9 +71,6 @@ func readForField[T any](ctx context.Context, read func(context.Context) (T, err
 			}
 			return whole, err
 		case <-tick:
-		}
-		if only == "" {
-			continue
 		}
 		// A second call joins the first, and leaves with what that has learned so far.
 		brief, stop := context.WithTimeout(ctx, 10*time.Millisecond)
