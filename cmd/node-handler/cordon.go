@@ -54,7 +54,7 @@ func (d *drainer) cordon(ctx context.Context, e imds.Event, delayed func()) (*co
 	}
 	for reported := false; ctx.Err() == nil; {
 		node, changed, err := d.node.update(ctx, plan)
-		if changed && len(otherTaints(node)) == len(node.Spec.Taints) {
+		if changed && !hasOurTaint(node) {
 			d.reports.send(reasonCordoned, e, "The node is cordoned, but the cluster refused the taint")
 		} else if changed {
 			d.reports.send(reasonCordoned, e, "The node is cordoned")
@@ -82,7 +82,7 @@ func isRefusal(err error) bool {
 
 // isClosed reports whether the node, which may be nil, keeps new pods out.
 func isClosed(n *corev1.Node) bool {
-	return n != nil && (n.Spec.Unschedulable || len(otherTaints(n)) < len(n.Spec.Taints))
+	return n != nil && (n.Spec.Unschedulable || hasOurTaint(n))
 }
 
 // planCordon returns the change that takes the node out of service for an event. It
@@ -125,8 +125,8 @@ func planRestore(n *corev1.Node, keep ...string) *nodeChange {
 			delete(change.annotations, eventsAnnotation)
 		}
 	}
-	if taints := otherTaints(n); len(taints) < len(n.Spec.Taints) {
-		change.spec["taints"] = taints
+	if hasOurTaint(n) {
+		change.spec["taints"] = otherTaints(n)
 	}
 	if n.Labels[corev1.LabelNodeExcludeBalancers] == excludedByUs {
 		change.labels[corev1.LabelNodeExcludeBalancers] = nil
@@ -140,8 +140,12 @@ func planRestore(n *corev1.Node, keep ...string) *nodeChange {
 	return change
 }
 
+func isOurTaint(t corev1.Taint) bool { return t.Key == taintKey }
+
+func hasOurTaint(n *corev1.Node) bool { return slices.ContainsFunc(n.Spec.Taints, isOurTaint) }
+
 func otherTaints(n *corev1.Node) []corev1.Taint {
-	return slices.DeleteFunc(slices.Clone(n.Spec.Taints), func(t corev1.Taint) bool { return t.Key == taintKey })
+	return slices.DeleteFunc(slices.Clone(n.Spec.Taints), isOurTaint)
 }
 
 // cordonedByOthers reports whether the node's cordon was set by another program.
