@@ -13,7 +13,6 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
-	"runtime"
 	"sync"
 	"syscall"
 	"time"
@@ -40,7 +39,7 @@ func main() {
 		printUsage(os.Stdout)
 		return
 	case errors.Is(err, errVersion):
-		fmt.Printf("node-handler version %s %s %s/%s\n", release.Version(), runtime.Version(), runtime.GOOS, runtime.GOARCH)
+		fmt.Println("node-handler version", release.Describe())
 		return
 	case err != nil:
 		fmt.Fprintf(os.Stderr, "node-handler: %v\nRun node-handler --help for the flags.\n", err)

@@ -1,7 +1,11 @@
 // Package release tells a program which version it is.
 package release
 
-import "runtime/debug"
+import (
+	"fmt"
+	"runtime"
+	"runtime/debug"
+)
 
 // version is set by the linker, as .goreleaser.yaml says.
 var version string
@@ -16,4 +20,9 @@ func Version() string {
 		return info.Main.Version
 	}
 	return "(unknown)"
+}
+
+// Describe returns the version, and the Go release and platform of the build.
+func Describe() string {
+	return fmt.Sprintf("%s %s %s/%s", Version(), runtime.Version(), runtime.GOOS, runtime.GOARCH)
 }

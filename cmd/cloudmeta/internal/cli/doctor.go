@@ -9,6 +9,7 @@ import (
 	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/doctor"
 	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/term"
 	"github.com/cloudmeta/cloudmeta/imds"
+	"github.com/cloudmeta/cloudmeta/internal/release"
 	"github.com/cloudmeta/cloudmeta/openstack"
 )
 
@@ -37,7 +38,7 @@ failing or slow.`),
 			if err := a.checkDrivePath(); err != nil {
 				return err
 			}
-			config.Cloud, config.Options, config.Version = a.cloud, a.options(), version()
+			config.Cloud, config.Options, config.Version = a.cloud, a.options(), release.Describe()
 			config.Detect = func(ctx context.Context, o imds.Options) (*imds.Client, error) {
 				o.WaitForCloud = a.timeout.given
 				stop := ifDetectionLasts(a.noteCloudUnknown)

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/cloudmeta/cloudmeta/imds/imdstest"
+	"github.com/cloudmeta/cloudmeta/internal/release"
 )
 
 // diagnoses runs the doctor in both formats, and returns the text.
@@ -374,9 +375,9 @@ func TestDoctorBlamesNoFeedForTheIdentity(t *testing.T) {
 func TestDoctorsReportForASupportTicket(t *testing.T) {
 	onEach(t, allClouds, func(_ *testing.T, n *node, _ string) {
 		id := n.Machine().ID
-		n.run("doctor").exits(0).says("Time: 2000-01-01T00:00:00Z", "Version: "+version()).omits(id, "Instance ID")
+		n.run("doctor").exits(0).says("Time: 2000-01-01T00:00:00Z", "Version: "+release.Describe()).omits(id, "Instance ID")
 		now := string(formatTime(time.Now()))
-		n.run("doctor -o json").has("time", now).has("version", version()).omits(id, "instance_id")
+		n.run("doctor -o json").has("time", now).has("version", release.Describe()).omits(id, "instance_id")
 		n.run("doctor --show-id").says("Instance ID: " + id)
 		n.run("doctor --show-id -o json").has("instance_id", id)
 		n.inject(imdstest.Status(500), "")

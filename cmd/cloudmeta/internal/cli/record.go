@@ -17,6 +17,7 @@ import (
 	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/term"
 	"github.com/cloudmeta/cloudmeta/handler"
 	"github.com/cloudmeta/cloudmeta/imds"
+	"github.com/cloudmeta/cloudmeta/internal/release"
 )
 
 type recordFlags struct{ watch, events bool }
@@ -60,7 +61,7 @@ func (a *app) record(ctx context.Context, file string, f recordFlags) error {
 	defer r.Close()
 	save := func() error {
 		rec := r.Recording()
-		rec.Program = "cloudmeta " + version()
+		rec.Program = "cloudmeta " + release.Describe()
 		text, err := rec.Encode()
 		if err != nil {
 			return err

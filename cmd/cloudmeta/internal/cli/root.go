@@ -9,6 +9,7 @@ import (
 	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/catalog"
 	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/failure"
 	"github.com/cloudmeta/cloudmeta/cmd/cloudmeta/internal/term"
+	"github.com/cloudmeta/cloudmeta/internal/release"
 )
 
 func (a *app) rootCommand() *cobra.Command {
@@ -19,7 +20,7 @@ func (a *app) rootCommand() *cobra.Command {
   cloudmeta doctor                    find out why metadata fails here
   cloudmeta instance region           print one fact
   cloudmeta watch --exec ./drain.sh   act on a Spot notice`,
-		Version:       version(),
+		Version:       release.Describe(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
 		Args:          cobra.ArbitraryArgs,

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"context"
-	"fmt"
 	"runtime"
 
 	"github.com/spf13/cobra"
@@ -20,13 +19,9 @@ func (a *app) versionCommand() *cobra.Command {
 			if a.wantsJSON() {
 				a.printJSON(map[string]string{"version": release.Version(), "go": runtime.Version(), "os": runtime.GOOS, "arch": runtime.GOARCH})
 			} else {
-				a.stdout.printf("cloudmeta version %s\n", version())
+				a.stdout.printf("cloudmeta version %s\n", release.Describe())
 			}
 			return nil
 		}),
 	}
-}
-
-func version() string {
-	return fmt.Sprintf("%s %s %s/%s", release.Version(), runtime.Version(), runtime.GOOS, runtime.GOARCH)
 }
